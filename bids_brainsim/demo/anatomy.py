@@ -1,0 +1,111 @@
+"""The template head, and how one person's head departs from it."""
+
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+
+import nibabel as nib
+import numpy as np
+from scipy import ndimage
+
+from bids_brainsim.arrays import Array
+from bids_brainsim.demo.space import Space
+from bids_brainsim.errors import MissingInputError
+
+# Skull and scalp are laid out at one voxel size, so that they have the same shape at every other.
+OUTLINE_VOXEL_MM = 3.0
+SKULL_MM = 8.0
+SKIN_MM = 14.0
+FACE = (0, 28, -52), (60, 54, 52)
+NECK = (0, -32, -75), (62, 68, 70)
+FACE_AND_NECK_DENSITY = 0.5  # the rest is air and bone
+
+CAUDATE = ((11, 12, -5), (6, 7, 6)), ((13, 14, 5), (7, 9, 10)), ((15, 6, 15), (5, 9, 6)), ((17, -8, 22), (3, 9, 3))
+PUTAMEN = ((21, 11, -4), (6, 7, 8)), ((26, 2, 2), (6, 8, 11)), ((29, -9, 2), (4.5, 9, 9))
+LATERAL_VENTRICLES = (0, -8, 16), (34, 46, 20)
+
+WARP_MM = 1.1
+WARP_SPACING_MM = 22.0
+
+
+@dataclass(frozen=True, eq=False)
+class Anatomy:
+    """The share of each voxel that each tissue fills, and the maps that deform them."""
+
+    space: Space
+    grey: Array
+    white: Array
+    scalp: Array
+    caudate: Array
+    putamen: Array
+    near_fluid: Array
+    towards_ventricles: Array  # (3, x, y, z); the longest vector has length 1
+    within_reach: Array  # the voxels that a deformed head can occupy
+
+    def thinned_grey(self, atrophy: float) -> Array:
+        """Grey matter after the sulci have widened. `atrophy` is in standard deviations of healthy ageing."""
+        return self.grey * np.exp(-0.2 * atrophy * self.near_fluid)
+
+    def deform(self, activity: Array, atrophy: float, rng: np.random.Generator) -> Array:
+        """Enlarge the ventricles, and add the misalignment that registration to a template leaves behind."""
+        enlargement_mm = float(np.clip(1.5 + 0.8 * atrophy + rng.normal(0, 0.7), -0.5, 5))
+        positions = np.array(np.nonzero(self.within_reach), dtype=np.float32)
+        for position, inwards in zip(positions, self.towards_ventricles, strict=True):
+            shift = WARP_MM * self.space.random_field(WARP_SPACING_MM, rng) + enlargement_mm * inwards
+            position += shift[self.within_reach] / self.space.voxel_size
+        deformed = np.zeros_like(activity)
+        deformed[self.within_reach] = ndimage.map_coordinates(activity, positions, order=1, mode="nearest")
+        return deformed
+
+
+def load_anatomy(voxel_size: float) -> Anatomy:
+    space = Space.covering_head(voxel_size)
+    grey, white = (space.resample(*_read_template(tissue)) for tissue in ("gm", "wm"))
+    # The template calls much of the putamen white matter, as it is pale on T1 images.
+    putamen = space.region(*PUTAMEN)
+    grey, white = grey + putamen * white, white - putamen * white
+    height = _height_above_brain(space)
+    below = [_step((1 - space.ellipsoid_radius(centre, radii)) * min(radii), space) for centre, radii in (FACE, NECK)]
+    soft_tissue = np.maximum(_step(SKIN_MM - height, space), FACE_AND_NECK_DENSITY * np.maximum(*below))
+    fluid = np.clip(_step(SKULL_MM / 2 - height, space) - grey - white, 0, 1)
+    ventricles = space.blur(fluid * space.region(LATERAL_VENTRICLES), 16)
+    slope = np.array(np.gradient(ventricles))
+    return Anatomy(
+        space=space,
+        grey=grey,
+        white=white,
+        scalp=soft_tissue * _step(height - SKULL_MM, space),
+        caudate=space.region(*CAUDATE),
+        putamen=putamen,
+        near_fluid=space.blur(fluid, 8),
+        towards_ventricles=slope / np.linalg.norm(slope, axis=0).max(),
+        within_reach=space.blur(soft_tissue, 6) > 0.02,
+    )
+
+
+def _read_template(kind: str) -> tuple[Array, Space]:
+    """One of nilearn's bundled maps, from 0 to 1. Importing nilearn itself would take over a second."""
+    nilearn = find_spec("nilearn")
+    name = f"datasets/data/mni_icbm152_{kind}_tal_nlin_sym_09a_converted.nii.gz"
+    if nilearn is None or nilearn.origin is None or not (path := Path(nilearn.origin).parent / name).is_file():
+        raise MissingInputError(f"The phantoms need nilearn's {name}, which is missing. Reinstall nilearn.")
+    image = nib.load(path)
+    volume = np.asarray(image.dataobj, dtype=np.float32)
+    voxel_size = float(image.affine[0, 0])
+    axes = (start + voxel_size * np.arange(n) for start, n in zip(image.affine[:3, 3], image.shape, strict=True))
+    return volume / volume.max(), Space(tuple(axes), voxel_size)
+
+
+def _height_above_brain(space: Space) -> Array:
+    """Millimetres from the surface of the brain, negative inside it."""
+    outline = Space.covering_head(OUTLINE_VOXEL_MM)
+    stripped_t1, source = _read_template("t1")
+    brain = ndimage.binary_fill_holes(outline.blur(outline.resample(stripped_t1 > 0, source), 10) > 0.5)
+    voxels = ndimage.distance_transform_edt(~brain) - ndimage.distance_transform_edt(brain)
+    height = OUTLINE_VOXEL_MM * (voxels - np.sign(voxels) / 2)
+    return space.blur(space.resample(height, outline), 5)
+
+
+def _step(depth: Array, space: Space) -> Array:
+    """The share of a voxel that is inside a surface, when its centre is `depth` inside."""
+    return np.clip(0.5 + depth / space.voxel_size, 0, 1)
