@@ -1,0 +1,22 @@
+"""Synthetic brain image cohorts from registered PET, SPECT and other maps."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from bids_brainsim.errors import BrainSimError
+from bids_brainsim.version import __version__
+
+if TYPE_CHECKING:
+    from bids_brainsim.api.cohort import Cohort, load_cohort
+    from bids_brainsim.api.simulator import BrainSimulator
+
+__all__ = ["BrainSimError", "BrainSimulator", "Cohort", "__version__", "load_cohort"]
+
+# Imported on first use, so that the command line starts quickly.
+_MODULES = {"BrainSimulator": "simulator", "Cohort": "cohort", "load_cohort": "cohort"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.api.{_MODULES[name]}"), name)

@@ -1,0 +1,3 @@
+from bids_brainsim.cli.main import main
+
+raise SystemExit(main())

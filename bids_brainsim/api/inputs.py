@@ -1,0 +1,118 @@
+"""The one boundary where users' paths, images and arrays become a matrix, and where it becomes images again."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import nibabel as nib
+import numpy as np
+
+from bids_brainsim.arrays import Array
+from bids_brainsim.errors import DataError
+from bids_brainsim.images.grid import Grid, commonest_grid
+from bids_brainsim.images.matrix import stack
+from bids_brainsim.images.packed import PackedVolume, packed_in
+from bids_brainsim.images.reading import finite
+from bids_brainsim.images.sources import Volume, flatten, read_mask, reorientation
+from bids_brainsim.images.survey import Coverage, geometry_of
+from bids_brainsim.model.scans import Scans
+from bids_brainsim.model.training import ONE_CLASS, Geometry, Training
+from bids_brainsim.parallel import thread_map
+
+
+@dataclass(frozen=True, eq=False)
+class Form:
+    """How images were given: on `grid`, or as an array of which `columns` are modelled."""
+
+    grid: Grid | None = None
+    columns: Array | None = None
+
+    def restore(self, rows: Array, geometry: Geometry) -> Any:
+        """(subjects, voxels) rows in the form that was given."""
+        if self.grid is not None:
+            bits = np.packbits(geometry.mask)
+            return [PackedVolume(bits, row).image(self.grid) for row in rows]
+        if self.columns is None or self.columns.all():
+            return rows
+        whole = np.zeros((len(rows), len(self.columns)), np.float32)
+        whole[:, self.columns] = rows
+        return whole
+
+
+def as_training(images: Any, labels: Any, groups: Any, mask: Any, threads: int) -> tuple[Training, Form]:
+    images = as_collection(images)
+    names = _per_scan(labels, "labels", len(images)) if labels is not None else [ONE_CLASS] * len(images)
+    people = _per_scan(range(len(images)) if groups is None else groups, "groups", len(images))
+    read = _from_array if isinstance(images, np.ndarray) else _from_images
+    scans, geometry, nonnegative, form = read(images, names, mask, threads)
+    return Training.of(scans, names, people, geometry, nonnegative), form
+
+
+def as_collection(images: Any) -> Array | list[Any]:
+    """A list of paths and images, or a finite float32 (subjects, voxels) array."""
+    if isinstance(images, nib.spatialimages.SpatialImage) and len(images.shape) == 4:
+        return list(nib.four_to_three(images))
+    single = str | os.PathLike | nib.spatialimages.SpatialImage
+    if isinstance(images, single) or not hasattr(images, "__len__") or len(images) == 0:
+        raise DataError("Give the scans as a list of paths or nibabel images, or as a (subjects, voxels) array.")
+    if not hasattr(images, "columns") and isinstance(next(iter(images)), single):
+        return list(images)
+    array = np.asarray(images)
+    if array.ndim != 2 or array.dtype.kind not in "fiub" or array.size == 0:
+        raise DataError(f"An array of scans must hold numbers as (subjects, voxels), not {array.dtype} {array.shape}.")
+    return finite(array)
+
+
+def packed_volumes(volumes: Sequence[Volume], grid: Grid, threads: int) -> list[PackedVolume]:
+    def read(volume: Volume) -> PackedVolume:
+        packed = packed_in(volume.source)
+        if packed is not None and volume.grid.key() == grid.key():
+            return packed
+        orientation = reorientation(volume.name, volume.grid, grid)
+        return PackedVolume.of(flatten(volume.read(), orientation))
+
+    return list(thread_map(read, volumes, threads))
+
+
+def volumes_of(images: Sequence[Any]) -> list[Volume]:
+    return [Volume(image, f"Image {number}") for number, image in enumerate(images)]
+
+
+def _per_scan(values: Any, what: str, n_scans: int) -> list[str]:
+    array = np.asarray(values)
+    if array.shape != (n_scans,):
+        raise DataError(f"There are {n_scans} scans, but {what} has shape {array.shape}. Give one for each scan.")
+    texts = [str(value) for value in array.tolist()]
+    if any(value is None for value in array.tolist()) or {"nan", "<NA>"} & set(texts):
+        raise DataError(f"Some {what} are missing. Leave those scans out.")
+    return texts
+
+
+def _from_images(images: Any, names: list[str], mask: Any, threads: int) -> tuple[Scans, Geometry, bool, Form]:
+    volumes = volumes_of(images)
+    grid = commonest_grid([volume.grid for volume in volumes])
+    packed = dict(enumerate(packed_volumes(volumes, grid, threads)))
+    coverage = Coverage()
+    for row, name in enumerate(names):
+        coverage.add(name, packed[row].present(grid.n_voxels))
+    inside = coverage.mask() if mask is None else read_mask(mask, grid)
+    scans, nonnegative = stack(packed.pop, len(names), inside, threads)
+    return scans, geometry_of(inside, grid), nonnegative, Form(grid=grid)
+
+
+def _from_array(array: Any, names: list[str], mask: Any, threads: int) -> tuple[Scans, Geometry, bool, Form]:
+    """Columns are `volume[mask]`, as nilearn's maskers give them. Without a mask they are taken as one line."""
+    if mask is None:
+        place = Geometry(np.ones((1, 1, array.shape[1]), bool), np.ones(3))
+    else:
+        grid = Volume(mask, "The mask").grid
+        place = Geometry(read_mask(mask, grid).reshape(grid.shape, order="F").copy(), grid.voxel_sizes)
+        if place.mask.sum() != array.shape[1]:
+            raise DataError(f"The mask has {place.mask.sum()} voxels, but the array has {array.shape[1]} columns.")
+    columns = array.any(0)
+    if not columns.any():
+        raise DataError("Every scan is blank, so there is nothing to model.")
+    matrix = array if columns.all() else array.compress(columns, axis=1)
+    geometry = Geometry(place.volume(columns), place.spacing)
+    return Scans(matrix, threads), geometry, bool(matrix.min() >= 0), Form(columns=columns)

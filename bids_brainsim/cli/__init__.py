@@ -1,0 +1,1 @@
+"""Arguments in, one message and an exit code out."""

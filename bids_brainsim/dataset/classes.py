@@ -1,0 +1,88 @@
+"""Giving each scan its class, and keeping one scan of each person and class."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import replace
+
+from bids_brainsim.dataset import ids
+from bids_brainsim.dataset.finding import Scan
+from bids_brainsim.dataset.query import Query
+from bids_brainsim.dataset.records import IMAGE, SUBJECT, TIME
+from bids_brainsim.dataset.tables import clean, column_key, is_missing
+from bids_brainsim.errors import DataError, UsageError, listing
+from bids_brainsim.model.training import ONE_CLASS
+from bids_brainsim.progress import log
+
+CLASS_COLUMNS = ("group", "diagnosis", "dx", "condition", "class", "label")
+MAX_CLASSES = 200
+
+
+def class_column(columns: Mapping[str, str], wanted: str | None, source: object) -> str:
+    """The key of the class column."""
+    usable = {key: name for key, name in columns.items() if key not in (SUBJECT, IMAGE)}
+    found = [key for key in ([column_key(wanted)] if wanted else CLASS_COLUMNS) if key in usable]
+    if len(found) == 1:
+        return found[0]
+    cause = (
+        f"no column {wanted!r}" if wanted else "several possible class columns" if found else "no usual class column"
+    )
+    raise UsageError(
+        f"{source} has {cause}. Pass --label-column with one of: {listing([*usable.values(), 'none'], 40)}."
+    )
+
+
+def labelled(scans: list[Scan], column: str | None, query: Query) -> list[Scan]:
+    """The scans of the chosen classes, ordered by person."""
+    source = query.labels or query.bids_dir
+    scans = [replace(scan, label=scan.cells[column] if column else ONE_CLASS) for scan in scans]
+    if missing := Counter(scan.label or "empty" for scan in scans if is_missing(scan.label)):
+        log.warning("Scans with a missing label, left out: %d (%s).", missing.total(), listing(missing))
+    scans = [scan for scan in scans if not is_missing(scan.label)]
+    if not scans:
+        raise DataError(f"No scan has a value for {column} in {source}. Fill it in, or pass another --label-column.")
+    names = sorted({scan.label for scan in scans})
+    wanted = [clean(name) for name in query.classes] or names
+    if unknown := [name for name in wanted if name not in names]:
+        raise UsageError(f"No scan is of class {listing(map(repr, unknown))}. --classes takes {listing(names, 40)}.")
+    refuse_lookalikes([name for name in names if _look(name) in set(map(_look, wanted))], f"{column} in {source}")
+    scans = _earliest([scan for scan in scans if scan.label in set(wanted)])
+    _require_sizes(Counter(scan.label for scan in scans), query.min_class_size)
+    return scans
+
+
+def refuse_lookalikes(values: list[str], where: str) -> None:
+    """Two spellings of one value are most likely a slip, and only the user can tell."""
+    seen: dict[object, str] = {}
+    for value in values:
+        if (other := seen.setdefault(_look(value), value)) != value:
+            raise DataError(f"{where} has both {other!r} and {value!r}. Spell them alike, or clearly apart.")
+
+
+def _look(value: str) -> object:
+    return float(value.replace(",", ".")) if re.fullmatch(r"-?\d+([.,]\d+)?", value) else value.casefold()
+
+
+def _earliest(scans: list[Scan]) -> list[Scan]:
+    visits: dict[tuple[str, str], list[Scan]] = {}
+    for scan in scans:
+        visits.setdefault((scan.subject, scan.label), []).append(scan)
+    kept = []
+    for own in visits.values():
+        own.sort(key=lambda scan: (ids.visit_order(scan.session), ids.natural(scan.entities.get("run")), scan.path))
+        if all(re.match(r"\d{4}-\d\d-\d\d", scan.cells.get(TIME, "")) for scan in own):
+            own.sort(key=lambda scan: scan.cells[TIME])
+        kept.append(own[0])
+    if len(kept) < len(scans):
+        log.info("Later scans of the same person and class, left out: %d.", len(scans) - len(kept))
+    return sorted(kept, key=lambda scan: (ids.natural(scan.subject), scan.subject, scan.label))
+
+
+def _require_sizes(sizes: Counter[str], fewest: int) -> None:
+    if len(sizes) > MAX_CLASSES:
+        raise DataError(f"There are {len(sizes)} classes, past the limit of {MAX_CLASSES}. Check --label-column.")
+    if small := [f"{name!r} ({size})" for name, size in sorted(sizes.items()) if size < fewest]:
+        raise DataError(
+            f"Fewer than {fewest} people are in class {listing(small)}. "
+            "Name the classes to keep with --classes, or lower --min-class-size."
+        )

@@ -1,0 +1,1 @@
+"""Image files, grids, masks and intensity normalization."""

@@ -1,0 +1,64 @@
+"""Voxel grids, and whether two of them are the same."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import product
+from math import prod
+
+import nibabel as nib
+import numpy as np
+
+from bids_brainsim.arrays import Array
+
+# Grids are equal when no voxel centre moves by more than this fraction of a voxel.
+ROUNDING = 0.02
+ALIGNED = 2
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """A shape, a voxel-to-millimetre affine, and the NIfTI code of the space that it maps to."""
+
+    shape: tuple[int, ...]
+    affine: Array
+    code: int = ALIGNED
+
+    @property
+    def n_voxels(self) -> int:
+        return prod(self.shape)
+
+    @property
+    def voxel_sizes(self) -> Array:
+        return np.linalg.norm(self.affine[:3, :3], axis=0)
+
+    def __str__(self) -> str:
+        sizes = "x".join(f"{size:.4g}" for size in self.voxel_sizes)
+        origin = ", ".join(f"{position:.5g}" for position in self.affine[:3, 3])
+        axes = "".join(nib.aff2axcodes(self.affine))
+        return f"{'x'.join(map(str, self.shape))} voxels of {sizes} mm, {axes}, from ({origin})"
+
+    def reorientation_to(self, other: "Grid") -> Array | None:
+        """The axis swaps and flips that turn this grid into `other`, or None if it is really another grid."""
+        orientation = nib.io_orientation(np.linalg.solve(other.affine, self.affine))
+        if tuple(self.shape[axis] for axis in np.argsort(orientation[:, 0])) != other.shape:
+            return None
+        affine = self.affine @ nib.orientations.inv_ornt_aff(orientation, self.shape)
+        corners = np.array(list(product(*((0, n - 1) for n in other.shape), [1]))).T
+        moved = np.linalg.norm((affine - other.affine) @ corners, axis=0).max()
+        return orientation if moved <= ROUNDING * other.voxel_sizes.min() else None
+
+    def key(self) -> tuple[object, ...]:
+        """Equal for grids that are identical to the last digit."""
+        return self.shape, tuple(self.affine.ravel().tolist()), self.code
+
+
+def commonest_grid(grids: Sequence[Grid]) -> Grid:
+    """The grid that most images are stored on; the first of them on a tie."""
+    by_key = {grid.key(): grid for grid in grids}
+    exact = Counter(grid.key() for grid in grids)
+    # Rounding can give every image an affine of its own, so the leading candidates also count their near equals.
+    candidates = [by_key[key] for key, _ in exact.most_common(5)]
+    if len(candidates) == 1:
+        return candidates[0]
+    return max(candidates, key=lambda one: sum(one.reorientation_to(grid) is not None for grid in grids))

@@ -1,0 +1,37 @@
+"""Intensity normalization: one factor per image, so that ratios within it survive."""
+
+import numpy as np
+
+from bids_brainsim.arrays import Array
+from bids_brainsim.errors import DataError
+
+# What an image's values mean after each normalization.
+UNITS = {
+    "max": "ratio to the mean of the top 3% of voxels",
+    "mean": "ratio to the global mean",
+    "reference": "SUVR",
+}
+
+
+def normalized(values: Array, method: str, reference: Array | None, name: str) -> Array:
+    """Flat `values` divided by their factor. `reference` is the flat mask of the reference region."""
+    if values.min() == values.max():
+        raise DataError(f"{name} is blank: every voxel has the same value, or none. Replace it or leave it out.")
+    if method == "none":
+        return values
+    if method == "max":
+        cut = int(len(values) * 0.97)
+        chosen = np.partition(values, cut)[cut:]
+    elif method == "mean":
+        # SPM's global mean, which leaves out the background.
+        overall = values.mean(dtype=np.float64)
+        chosen = values[values > overall / 8] if overall > 0 else values
+    else:
+        chosen = values[reference]
+    factor = chosen.mean(dtype=np.float64)
+    if not factor > 0:
+        raise DataError(
+            f"{name} cannot be normalized by '{method}', as its factor is {factor:.3g}. "
+            "Check the image and any reference mask; signed maps need --normalization none."
+        )
+    return values / np.float32(factor)

@@ -1,0 +1,76 @@
+"""The models of Martinez-Murcia et al. (2017): eigenbrains, and a density of scores for each class."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from bids_brainsim.arrays import Array
+from bids_brainsim.model import selection
+from bids_brainsim.model.batches import padded_product
+from bids_brainsim.model.densities import DENSITIES, Density, KernelDensity
+from bids_brainsim.model.pca import Components
+from bids_brainsim.model.recipe import Recipe
+from bids_brainsim.model.selection import Choice
+from bids_brainsim.model.training import Training
+
+
+@dataclass(frozen=True, eq=False)
+class PaperModel:
+    mean: Array
+    eigenbrains: Array
+    densities: tuple[Density, ...]
+
+    def draw(self, labels: Array, streams: Sequence[np.random.Generator]) -> Array:
+        normals = [stream.standard_normal((1, len(self.eigenbrains))) for stream in streams]
+        scores = np.vstack([self.densities[label].transform(z) for label, z in zip(labels, normals, strict=True)])
+        images = padded_product(scores, self.eigenbrains)
+        images += self.mean
+        return images
+
+
+class ScoreModel:
+    """A paper model in the space of its scores, which needs the Gram matrix but no voxels."""
+
+    def __init__(self, training: Training, model: str, most: int) -> None:
+        self.components = Components.of(training.scans.gram, most)
+        self._by_class = [self.components.scores[training.labels == label] for label in range(len(training.classes))]
+        self._density = DENSITIES[model]
+        self._kernels: list[KernelDensity] = []
+
+    def densities(self, n_components: int) -> tuple[Density, ...]:
+        if self._density is not KernelDensity:
+            return tuple(self._density.fit(scores[:, :n_components]) for scores in self._by_class)
+        # Bandwidths are slow to find and the same for any L, so they are found once.
+        self._kernels = self._kernels or [KernelDensity.fit(scores) for scores in self._by_class]
+        return tuple(KernelDensity(kernel.quantiles[:n_components]) for kernel in self._kernels)
+
+    def draw(self, n_components: int, labels: Array, rng: np.random.Generator) -> Array:
+        scores = rng.standard_normal((len(labels), n_components))
+        for label, density in enumerate(self.densities(n_components)):
+            scores[labels == label] = density.transform(scores[labels == label])
+        return scores
+
+
+def fit_paper_model(training: Training, recipe: Recipe) -> tuple[PaperModel, Choice]:
+    most = recipe.most_components(len(training))
+    if recipe.n_components == "auto":
+        most = min(most, selection.LADDER[-1])
+    model = ScoreModel(training, recipe.model, most)
+    choice = _choose(training, model, recipe)
+    eigenbrains = training.scans.combine(model.components.first(choice.n_components).weights)
+    return PaperModel(training.scans.mean, eigenbrains, model.densities(choice.n_components)), choice
+
+
+def _choose(training: Training, model: ScoreModel, recipe: Recipe) -> Choice:
+    most = len(model.components)
+    if recipe.n_components != "auto":
+        return Choice(most, "as requested")
+    if len(training.classes) == 1:
+        return selection.by_likelihood(training, most)
+
+    def synthetic_gram(n_components: int, labels: Array) -> Array:
+        scores = model.draw(n_components, labels, np.random.default_rng(n_components))
+        return scores @ scores.T
+
+    return selection.by_accuracy(training, most, synthetic_gram)

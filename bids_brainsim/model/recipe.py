@@ -1,0 +1,29 @@
+"""The options that decide what is fitted."""
+
+from dataclasses import dataclass
+from numbers import Integral
+
+from bids_brainsim.errors import UsageError, listing
+
+MODELS = ("mvn", "kde", "gaussian")
+
+
+@dataclass(frozen=True)
+class Recipe:
+    model: str = MODELS[0]
+    n_components: int | str = "auto"
+
+    def __post_init__(self) -> None:
+        if self.model not in MODELS:
+            raise UsageError(f"There is no model {self.model!r}. Choose from {listing(MODELS)}.")
+        counted = isinstance(self.n_components, Integral) and int(self.n_components) > 0
+        if not counted and self.n_components not in ("auto", "all"):
+            raise UsageError(f"L must be auto, all or a whole number above 0, not {self.n_components!r}.")
+
+    def most_components(self, n_scans: int) -> int:
+        """The highest L that this recipe may use on so many scans."""
+        if isinstance(self.n_components, str):
+            return n_scans - 1
+        if self.n_components >= n_scans:
+            raise UsageError(f"L is {self.n_components}, but {n_scans} scans allow at most {n_scans - 1}. Lower it.")
+        return int(self.n_components)

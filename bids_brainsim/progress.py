@@ -1,0 +1,29 @@
+"""Messages and progress for whoever watches a run."""
+
+import logging
+import sys
+import time
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
+
+Item = TypeVar("Item")
+
+log = logging.getLogger("bids_brainsim")
+
+SECONDS_BETWEEN_LINES = 5
+
+
+def track(items: Iterable[Item], description: str, total: int) -> Iterator[Item]:
+    """Pass `items` through, showing a bar on a terminal and an occasional plain line elsewhere."""
+    if log.isEnabledFor(logging.INFO) and sys.stderr.isatty():
+        from tqdm import tqdm
+
+        yield from tqdm(items, description, total, unit="")
+        return
+    log.info("%s: 0/%d", description, total)
+    shown = time.monotonic()
+    for done, item in enumerate(items, 1):
+        if done == total or time.monotonic() - shown > SECONDS_BETWEEN_LINES:
+            log.info("%s: %d/%d", description, done, total)
+            shown = time.monotonic()
+        yield item

@@ -1,0 +1,1 @@
+"""The Nipype workflow and the steps that it runs."""

@@ -1,0 +1,60 @@
+"""The Nipype graph, and running it."""
+
+import logging
+from collections.abc import Callable
+from contextlib import chdir, nullcontext
+from typing import Any
+
+from bids_brainsim.dataset.staging import claimed
+from bids_brainsim.workflow import fitting, reading, writing
+from bids_brainsim.workflow.interface import FAILURE, MapNode, Node, Step, Workflow
+from bids_brainsim.workflow.run import Run, started
+from bids_brainsim.workflow.settings import Settings
+
+
+def init_brainsim_wf(run: Run, n_chunks: int = 1) -> Workflow:
+    """select -> prepare (chunks) -> fit -> stage -> synthesize (chunks) -> publish; or verdicts after prepare."""
+    workflow = Workflow("brainsim", base_dir=str(run.scratch))
+    workflow.config["execution"] |= {
+        "crashdump_dir": str(run.scratch),
+        "crashfile_format": "txt",
+        "create_report": False,
+        "stop_on_first_crash": True,
+        "poll_sleep_duration": 0.1,
+    }
+
+    def add(function: Callable[..., object], **sources: Node) -> Any:
+        step = Step(function, run=run)
+        if "chunk" in step.parameters:
+            node = MapNode(step, iterfield="chunk", name=function.__name__)
+            node.inputs.chunk = [(number, n_chunks) for number in range(n_chunks)]
+        else:
+            node = Node(step, name=function.__name__, run_without_submitting=True)
+        for name, source in sources.items():
+            workflow.connect(source, "result", node, name)
+        return node
+
+    plan = add(reading.select)
+    prepared = add(reading.prepare, plan=plan)
+    if run.settings.analysis_level == "participant":
+        add(reading.give_verdicts, plan=plan, prepared=prepared)
+    else:
+        order = add(writing.stage, plan=plan, fitted=add(fitting.fit, plan=plan, prepared=prepared))
+        add(writing.publish, plan=plan, order=order, written=add(writing.synthesize, order=order))
+    return workflow
+
+
+def execute(settings: Settings) -> str:
+    """Do the whole job, and return its summary."""
+    logging.getLogger("nipype").setLevel(logging.CRITICAL)
+    for name in ("workflow", "interface", "utils", "filemanip"):
+        logging.getLogger(f"nipype.{name}").setLevel(logging.CRITICAL)
+    group = settings.analysis_level == "group"
+    output = claimed(settings.output_dir, settings.overwrite, settings.work_dir is not None) if group else nullcontext()
+    with output, started(settings) as run, chdir(run.scratch):
+        try:
+            graph = init_brainsim_wf(run).run("Linear")
+        except Exception as error:
+            raise run.failure or run.results.get(FAILURE) or error from None
+        (last,) = (node for node in graph if graph.out_degree(node) == 0)
+        return str(run.results.get(last.result.outputs.result))
