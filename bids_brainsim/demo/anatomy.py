@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 import nibabel as nib
 import numpy as np
@@ -89,7 +90,7 @@ def _read_template(kind: str) -> tuple[Array, Space]:
     name = f"datasets/data/mni_icbm152_{kind}_tal_nlin_sym_09a_converted.nii.gz"
     if nilearn is None or nilearn.origin is None or not (path := Path(nilearn.origin).parent / name).is_file():
         raise MissingInputError(f"The phantoms need nilearn's {name}, which is missing. Reinstall nilearn.")
-    image = nib.load(path)
+    image: Any = nib.load(path)
     volume = np.asarray(image.dataobj, dtype=np.float32)
     voxel_size = float(image.affine[0, 0])
     axes = (start + voxel_size * np.arange(n) for start, n in zip(image.affine[:3, 3], image.shape, strict=True))

@@ -21,7 +21,7 @@ from bids_brainsim.images.grid import ALIGNED, Grid
 MAX_VOXELS = 100_000_000
 MAX_FRAMES = 1000
 MILLIMETRES = {1: 1000.0, 3: 0.001}  # by NIfTI unit code: metres, microns
-_READ_ERRORS = (
+_READ_ERRORS: tuple[type[Exception], ...] = (
     EOFError,
     ValueError,
     OverflowError,
@@ -88,7 +88,7 @@ def open_image(path: Path) -> ImageFile:
     if not isinstance(image, nib.AnalyzeImage):
         raise DataError(f"{path} is neither NIfTI nor Analyze. Convert it to NIfTI.")
     grid = grid_of(image, str(path))
-    proxy = image.dataobj
+    proxy: Any = image.dataobj
     return ImageFile(
         path,
         grid,
@@ -134,7 +134,7 @@ def finite(values: Array) -> Array:
 
 
 def _open(path: Path) -> Any:
-    return igzip.open(path) if path.suffix.lower() == ".gz" else nib.openers.ImageOpener(path)
+    return igzip.open(path) if path.suffix.lower() == ".gz" else nib.openers.ImageOpener(str(path))
 
 
 @contextmanager

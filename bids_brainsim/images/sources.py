@@ -1,6 +1,7 @@
 """Single volumes, given as paths or nibabel images, brought onto the cohort's grid."""
 
 import os
+from math import prod
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,7 @@ class Volume:
             self.name, self.grid, n_frames = str(source), file.grid, file.n_frames
             self.read = lambda: file.read()
         elif isinstance(source, nib.spatialimages.SpatialImage):
-            self.name, self.grid, n_frames = name, grid_of(source, name), np.prod(source.shape[3:])
+            self.name, self.grid, n_frames = name, grid_of(source, name), prod(source.shape[3:])
             self.read = lambda: finite(np.asanyarray(source.dataobj)).reshape(self.grid.shape)
         else:
             raise DataError(f"{name} is a {type(source).__name__}. Give a path or a nibabel image.")
