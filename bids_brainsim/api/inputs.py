@@ -20,6 +20,8 @@ from bids_brainsim.model.scans import Scans
 from bids_brainsim.model.training import ONE_CLASS, Geometry, Training
 from bids_brainsim.parallel import thread_map
 
+UNKNOWN_MM = 4.0
+
 
 @dataclass(frozen=True, eq=False)
 class Form:
@@ -102,9 +104,10 @@ def _from_images(images: Any, names: list[str], mask: Any, threads: int) -> tupl
 
 
 def _from_array(array: Any, names: list[str], mask: Any, threads: int) -> tuple[Scans, Geometry, bool, Form]:
-    """Columns are `volume[mask]`, as nilearn's maskers give them. Without a mask they are taken as one line."""
+    """Columns are `volume[mask]`, as nilearn's maskers give them. Without a mask they fill a cube, row by row."""
     if mask is None:
-        place = Geometry(np.ones((1, 1, array.shape[1]), bool), np.ones(3))
+        side = int(np.ceil(array.shape[1] ** (1 / 3))) + 1
+        place = Geometry((np.arange(side**3) < array.shape[1]).reshape(side, side, side), np.full(3, UNKNOWN_MM))
     else:
         grid = Volume(mask, "The mask").grid
         place = Geometry(read_mask(mask, grid).reshape(grid.shape, order="F").copy(), grid.voxel_sizes)

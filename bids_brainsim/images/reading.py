@@ -21,7 +21,7 @@ from bids_brainsim.images.grid import ALIGNED, Grid
 MAX_VOXELS = 100_000_000
 MAX_FRAMES = 1000
 MILLIMETRES = {1: 1000.0, 3: 0.001}  # by NIfTI unit code: metres, microns
-_READ_ERRORS: tuple[type[Exception], ...] = (
+_READ_ERRORS: tuple[Any, ...] = (
     EOFError,
     ValueError,
     OverflowError,
