@@ -22,7 +22,7 @@ NAME = "trc-FDG_space-MNI152NLin6Asym_desc-preproc_pet"
 SIDECAR = {"Units": "Bq/mL", "TracerName": "FDG", "TracerRadionuclide": "F18"}
 COMMAND = [sys.executable, "-m", "bids_brainsim"]
 # The quickest repeatable run, for tests of everything but the models and the evaluation.
-QUICK = ["--model", "mvn", "-L", "3", "--seed", "0"]
+QUICK = ["--model", "mvn", "-L", "3", "--seed", "0", "--evaluate", "none"]
 
 
 def volumes(labels=LABELS, seed=0, shape=SHAPE):

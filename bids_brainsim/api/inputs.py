@@ -41,6 +41,15 @@ class Form:
         whole[:, self.columns] = rows
         return whole
 
+    def rows_of(self, images: Array | list[Any], geometry: Geometry, threads: int) -> Any:
+        """Further scans, given in the same form, as (subjects, voxels) rows."""
+        if self.grid is not None and isinstance(images, list):
+            packed = dict(enumerate(packed_volumes(volumes_of(images), self.grid, threads)))
+            return stack(packed.pop, len(images), geometry.mask.ravel(), threads)[0].matrix
+        if self.columns is not None and isinstance(images, np.ndarray) and images.shape[1] == len(self.columns):
+            return images.compress(self.columns, axis=1)
+        raise DataError("The scans must all be images on one grid, or all be arrays with the same columns.")
+
 
 def as_training(images: Any, labels: Any, groups: Any, mask: Any, threads: int) -> tuple[Training, Form]:
     images = as_collection(images)

@@ -49,6 +49,7 @@ def build_parser() -> argparse.ArgumentParser:
         ("classes", _classes),
         ("intensities and voxels", _intensities),
         ("model", _model),
+        ("evaluation", _evaluation),
         ("output", _output),
         ("running", _running),
     ):
@@ -112,6 +113,16 @@ def _model(add: Any) -> None:
         metavar="{auto,all,N}",
         help="the number of eigenbrains (default: %(default)s)",
     )
+
+
+def _evaluation(add: Any) -> None:
+    add(
+        "--evaluate",
+        choices=("none", "quick", "full"),
+        default="quick",
+        help="the audit and report; full adds the paper's experiments (default: %(default)s)",
+    )
+    add("--max-membership-auc", type=float, metavar="X", help="publish nothing if the audit finds more, or cannot tell")
 
 
 def _output(add: Any) -> None:

@@ -31,7 +31,7 @@ class CopyGuard:
     @classmethod
     def of(cls, training: Training) -> "CopyGuard":
         voxels = spread_sample(training.scans.n_voxels)
-        real = np.stack([training.scans.take([row])[0, voxels] for row in range(len(training))])
+        real = training.scans.at(voxels)
         origin = real.mean(0)
         gram = centre(real) @ real.T
         distances = squared_distances(gram)

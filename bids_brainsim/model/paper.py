@@ -32,10 +32,14 @@ class PaperModel:
 class ScoreModel:
     """A paper model in the space of its scores, which needs the Gram matrix but no voxels."""
 
-    def __init__(self, training: Training, model: str, most: int) -> None:
+    def __init__(self, training: Training, recipe: Recipe) -> None:
+        self.training, self.recipe = training, recipe
+        most = recipe.most_components(len(training))
+        if recipe.n_components == "auto":
+            most = min(most, selection.LADDER[-1])
         self.components = Components.of(training.scans.gram, most)
         self._by_class = [self.components.scores[training.labels == label] for label in range(len(training.classes))]
-        self._density = DENSITIES[model]
+        self._density = DENSITIES[recipe.model]
         self._kernels: list[KernelDensity] = []
 
     def densities(self, n_components: int) -> tuple[Density, ...]:
@@ -51,26 +55,22 @@ class ScoreModel:
             scores[labels == label] = density.transform(scores[labels == label])
         return scores
 
+    def choose(self) -> Choice:
+        most = len(self.components)
+        if self.recipe.n_components != "auto":
+            return Choice(most, "as requested")
+        if len(self.training.classes) == 1:
+            return selection.by_likelihood(self.training, most)
+
+        def synthetic_gram(n_components: int, labels: Array) -> Array:
+            scores = self.draw(n_components, labels, np.random.default_rng(n_components))
+            return scores @ scores.T
+
+        return selection.by_accuracy(self.training, most, synthetic_gram)
+
 
 def fit_paper_model(training: Training, recipe: Recipe) -> tuple[PaperModel, Choice]:
-    most = recipe.most_components(len(training))
-    if recipe.n_components == "auto":
-        most = min(most, selection.LADDER[-1])
-    model = ScoreModel(training, recipe.model, most)
-    choice = _choose(training, model, recipe)
+    model = ScoreModel(training, recipe)
+    choice = model.choose()
     eigenbrains = training.scans.combine(model.components.first(choice.n_components).weights)
     return PaperModel(training.scans.mean, eigenbrains, model.densities(choice.n_components)), choice
-
-
-def _choose(training: Training, model: ScoreModel, recipe: Recipe) -> Choice:
-    most = len(model.components)
-    if recipe.n_components != "auto":
-        return Choice(most, "as requested")
-    if len(training.classes) == 1:
-        return selection.by_likelihood(training, most)
-
-    def synthetic_gram(n_components: int, labels: Array) -> Array:
-        scores = model.draw(n_components, labels, np.random.default_rng(n_components))
-        return scores @ scores.T
-
-    return selection.by_accuracy(training, most, synthetic_gram)

@@ -17,6 +17,10 @@ from bids_brainsim.model.training import Geometry, Training
 
 class ImageModel(Protocol):
     @property
+    def mean(self) -> Array:
+        """(voxels,)."""
+
+    @property
     def eigenbrains(self) -> Array:
         """(L, voxels)."""
 

@@ -1,6 +1,6 @@
 """The options that decide what is fitted."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 
 from bids_brainsim.errors import UsageError, listing
@@ -20,6 +20,10 @@ class Recipe:
         if not counted and self.n_components not in ("auto", "all"):
             raise UsageError(f"L must be auto, all or a whole number above 0, not {self.n_components!r}.")
 
+    @property
+    def is_plain_paper_model(self) -> bool:
+        return self.model in ("mvn", "kde", "gaussian")
+
     def most_components(self, n_scans: int) -> int:
         """The highest L that this recipe may use on so many scans."""
         if isinstance(self.n_components, str):
@@ -27,3 +31,9 @@ class Recipe:
         if self.n_components >= n_scans:
             raise UsageError(f"L is {self.n_components}, but {n_scans} scans allow at most {n_scans - 1}. Lower it.")
         return int(self.n_components)
+
+    def within(self, n_scans: int) -> "Recipe":
+        """This recipe for a part of the cohort, which may allow fewer components."""
+        if isinstance(self.n_components, str):
+            return self
+        return replace(self, n_components=min(self.n_components, n_scans - 1))

@@ -1,8 +1,10 @@
 """Drawing synthetic subjects from a fitted population."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import chain
 from numbers import Integral
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +17,13 @@ from bids_brainsim.parallel import thread_map
 
 MAX_SUBJECTS = 1_000_000
 ATTEMPTS = 20
+
+# Makes an empty float32 matrix of a given shape.
+Allocate = Callable[[tuple[int, int]], Any]
+
+
+def in_memory(shape: tuple[int, int]) -> Array:
+    return np.empty(shape, np.float32)
 
 
 def subject_counts(wanted: int | Mapping[str, int] | None, real: Mapping[str, int]) -> dict[str, int]:
@@ -53,14 +62,16 @@ class Sampler:
             "Use more people or fewer components."
         )
 
-    def matrix(self, counts: Mapping[str, int], threads: int) -> Array:
-        """The images of every class in turn: (subjects, voxels)."""
-        images = np.empty((sum(counts.values()), self.population.n_voxels), np.float32)
-        done = 0
-        for batch in thread_map(self.draw, batches(counts, self.population.n_voxels), threads):
-            images[done : done + len(batch)] = batch
-            done += len(batch)
-        return images
+    def images(self, counts: Mapping[str, int], threads: int) -> Iterator[Array]:
+        """The images of every class in turn."""
+        return chain.from_iterable(thread_map(self.draw, batches(counts, self.population.n_voxels), threads))
+
+    def matrix(self, counts: Mapping[str, int], threads: int, allocate: Allocate = in_memory) -> Any:
+        """The same as one (subjects, voxels) matrix."""
+        matrix = allocate((sum(counts.values()), self.population.n_voxels))
+        for row, image in enumerate(self.images(counts, threads)):
+            matrix[row] = image
+        return matrix
 
     def _attempt(self, batch: Batch, attempts: Array) -> Array:
         streams = [stream(self.seed, batch.name, k, attempt) for k, attempt in zip(batch.draws, attempts, strict=True)]

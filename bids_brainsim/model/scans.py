@@ -46,6 +46,14 @@ class Scans:
         """A copy of some scans: (rows, voxels)."""
         return self.matrix[self.rows[rows], voxels]
 
+    def map_rows(self, function: Callable[[Array], Result]) -> Iterator[Result]:
+        """`function` of a copy of each scan."""
+        return thread_map(lambda row: function(self.take([row])[0]), range(len(self)), self.threads)
+
+    def at(self, voxels: Array) -> Array:
+        """A few voxels of every scan."""
+        return np.stack(list(self.map_rows(lambda scan: scan[voxels])))
+
     def map_blocks(self, function: Callable[[Array, slice], Result]) -> Iterator[Result]:
         """`function(block, voxels)` for each block of voxels. The block is a copy, free to be changed."""
         blocks = (slice(start, start + BLOCK_VOXELS) for start in range(0, self.n_voxels, BLOCK_VOXELS))
@@ -110,6 +118,12 @@ def centre(block: Array) -> Array:
     """Subtract each voxel's mean, in place."""
     block -= _mean(block)
     return block
+
+
+def mean_weights(labels: Array, n_classes: int) -> Array:
+    """The (classes, scans) weights that average each class."""
+    members = labels == np.arange(n_classes)[:, None]
+    return members / np.maximum(members.sum(1, keepdims=True), 1)
 
 
 def recentre(gram: Array, rows: Array, training: Array) -> Array:

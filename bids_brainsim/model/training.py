@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -24,6 +25,12 @@ class Geometry:
         volume = np.zeros(self.mask.shape, row.dtype)
         volume[self.mask] = row
         return volume
+
+    @cached_property
+    def cropped(self) -> "Geometry":
+        """The same columns, in the smallest box that holds them."""
+        occupied = (np.flatnonzero(self.mask.any(others)) for others in ((1, 2), (0, 2), (0, 1)))
+        return Geometry(self.mask[tuple(slice(line[0], line[-1] + 1) for line in occupied)].copy(), self.spacing)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,6 +1,7 @@
 """The step that fits the model."""
 
 from dataclasses import dataclass
+from weakref import WeakKeyDictionary
 
 from bids_brainsim.arrays import Array
 from bids_brainsim.dataset.preparation import checked_mask
@@ -14,32 +15,55 @@ from bids_brainsim.workflow.keys import key_of
 from bids_brainsim.workflow.reading import Plan, Prepared
 from bids_brainsim.workflow.run import Run
 
+# The matrix is too large to hand from node to node. The nodes that need it all run in the submitting process.
+_COHORTS: WeakKeyDictionary[Run, Training] = WeakKeyDictionary()
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """Where each scan's prepared volume is stored, and the flat mask of voxels to model."""
+
+    keys: list[str]
+    mask: Array
+
 
 @dataclass(frozen=True, eq=False)
 class Fitted:
+    """`key` identifies the data and options that the population was fitted with."""
+
     population: Population
     guard: CopyGuard | None
+    source: Source
+    key: str
 
 
 def fit(run: Run, plan: Plan, prepared: list[Prepared]) -> Fitted:
     selection, recipe = plan.selection, run.settings.recipe
-    mask = checked_mask(selection, [part.survey for part in prepared])
     by_row = {row: key for part in prepared for row, key in part.keys.items()}
-    keys = [by_row[row] for row in sorted(by_row)]
+    source = Source([by_row[row] for row in sorted(by_row)], checked_mask(selection, [one.survey for one in prepared]))
+    who = [(item.scan.subject, item.scan.label) for item in selection.readable]
+    key = key_of("fit", source.keys, who, source.mask, selection.grid.key(), recipe)
 
     def compute() -> Fitted:
-        log.info("Fitting the %s model to %d scans of %d voxels.", recipe.model, len(keys), mask.sum())
-        training = _training(run, plan, keys, mask)
+        log.info("Fitting the %s model to %d scans of %d voxels.", recipe.model, len(who), source.mask.sum())
+        training = real_cohort(run, plan, source)
         population = fit_population(training, recipe)
         population.digest  # noqa: B018  Computed once here, not by every chunk.
-        return Fitted(population, CopyGuard.of(training))
+        return Fitted(population, CopyGuard.of(training), source, key)
 
-    who = [(item.scan.subject, item.scan.label) for item in selection.readable]
-    return run.once(key_of("fit", keys, who, mask, selection.grid.key(), recipe), "fitted model", compute)
+    return run.once(key, "fitted model", compute)
 
 
-def _training(run: Run, plan: Plan, keys: list[str], mask: Array) -> Training:
-    selection, spill = plan.selection, run.scratch if plan.budget.on_disk else None
-    scans, nonnegative = stack(lambda row: run.volumes.take(keys[row]), len(keys), mask, run.settings.nprocs, spill)
-    labels, people = zip(*((item.scan.label, item.scan.subject) for item in selection.readable), strict=True)
-    return Training.of(scans, labels, people, geometry_of(mask, selection.grid), nonnegative)
+def real_cohort(run: Run, plan: Plan, source: Source) -> Training:
+    """The cohort's matrix, built on first use."""
+    if run not in _COHORTS:
+        selection, keys, spill = plan.selection, source.keys, run.scratch if plan.budget.on_disk else None
+        threads, geometry = run.settings.nprocs, geometry_of(source.mask, selection.grid)
+        scans, nonnegative = stack(lambda row: run.volumes.take(keys[row]), len(keys), source.mask, threads, spill)
+        labels, people = zip(*((item.scan.label, item.scan.subject) for item in selection.readable), strict=True)
+        _COHORTS[run] = Training.of(scans, labels, people, geometry, nonnegative)
+    return _COHORTS[run]
+
+
+def release_cohort(run: Run) -> None:
+    _COHORTS.pop(run, None)

@@ -6,14 +6,14 @@ from contextlib import chdir, nullcontext
 from typing import Any
 
 from bids_brainsim.dataset.staging import claimed
-from bids_brainsim.workflow import fitting, reading, writing
+from bids_brainsim.workflow import auditing, fitting, reading, writing
 from bids_brainsim.workflow.interface import FAILURE, MapNode, Node, Step, Workflow
 from bids_brainsim.workflow.run import Run, started
 from bids_brainsim.workflow.settings import Settings
 
 
 def init_brainsim_wf(run: Run, n_chunks: int = 1) -> Workflow:
-    """select -> prepare (chunks) -> fit -> stage -> synthesize (chunks) -> publish; or verdicts after prepare."""
+    """select -> prepare (chunks) -> fit -> evaluate -> stage -> synthesize (chunks) -> publish."""
     workflow = Workflow("brainsim", base_dir=str(run.scratch))
     workflow.config["execution"] |= {
         "crashdump_dir": str(run.scratch),
@@ -39,8 +39,10 @@ def init_brainsim_wf(run: Run, n_chunks: int = 1) -> Workflow:
     if run.settings.analysis_level == "participant":
         add(reading.give_verdicts, plan=plan, prepared=prepared)
     else:
-        order = add(writing.stage, plan=plan, fitted=add(fitting.fit, plan=plan, prepared=prepared))
-        add(writing.publish, plan=plan, order=order, written=add(writing.synthesize, order=order))
+        fitted = add(fitting.fit, plan=plan, prepared=prepared)
+        evidence = add(auditing.evaluate, plan=plan, fitted=fitted)
+        order = add(writing.stage, plan=plan, fitted=fitted, evidence=evidence)
+        add(writing.publish, plan=plan, order=order, evidence=evidence, written=add(writing.synthesize, order=order))
     return workflow
 
 

@@ -23,6 +23,8 @@ class Settings:
     nprocs: int
     mem_mb: int
     n_subjects: int | Mapping[str, int] | None = None
+    evaluate: str = "quick"
+    max_membership_auc: float | None = None
     dataset_description: Path | None = None
     work_dir: Path | None = None
     overwrite: bool = False
@@ -30,6 +32,10 @@ class Settings:
     def __post_init__(self) -> None:
         if self.analysis_level not in LEVELS:
             raise UnknownLevelError(f"There is no analysis level {self.analysis_level!r}. Use participant or group.")
+        if self.max_membership_auc is not None and not 0.5 <= self.max_membership_auc <= 1:
+            raise UsageError("--max-membership-auc takes a number from 0.5, which is chance, to 1.")
+        if self.max_membership_auc is not None and self.evaluate == "none":
+            raise UsageError("--max-membership-auc needs the audit. Leave out --evaluate none.")
         self._require_separate_folders()
 
     def _require_separate_folders(self) -> None:
@@ -49,6 +55,8 @@ class Settings:
             "model": self.recipe.model,
             "components": self.recipe.n_components,
             "seed": self.seed,
+            "evaluate": self.evaluate,
+            "max_membership_auc": self.max_membership_auc,
             "normalization": self.query.normalization,
             "frames": self.query.frames,
             "min_class_size": self.query.min_class_size,

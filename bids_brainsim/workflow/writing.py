@@ -10,7 +10,9 @@ from bids_brainsim.model.batches import Batch, batches
 from bids_brainsim.model.sampling import Sampler
 from bids_brainsim.parallel import thread_map
 from bids_brainsim.progress import track
-from bids_brainsim.version import __version__
+from bids_brainsim.report.documents import write_documents
+from bids_brainsim.report.facts import Facts
+from bids_brainsim.workflow.auditing import Evidence
 from bids_brainsim.workflow.fitting import Fitted
 from bids_brainsim.workflow.keys import key_of
 from bids_brainsim.workflow.reading import Plan
@@ -25,7 +27,8 @@ class Order:
     dataset: Derivatives
 
 
-def stage(run: Run, plan: Plan, fitted: Fitted) -> Order:
+def stage(run: Run, plan: Plan, fitted: Fitted, evidence: Evidence) -> Order:
+    """Open the staging folder. This waits for the `evidence`, so that a refused model leaves no image on disk."""
     settings, selection, population = run.settings, plan.selection, fitted.population
     key = key_of(population.digest, population.recipe, selection.kind, selection.grid.key(), plan.counts, settings.seed)
     staging.begin(settings.output_dir, key)
@@ -49,20 +52,22 @@ def synthesize(run: Run, order: Order, chunk: tuple[int, int]) -> int:
     return sum(1 for _ in track(written, "Writing subjects", sum(len(batch.draws) for batch in share)))
 
 
-def publish(run: Run, plan: Plan, order: Order, written: list[int]) -> str:
+def publish(run: Run, plan: Plan, order: Order, evidence: Evidence, written: list[int]) -> str:
     """Complete the dataset and move it into place. Returns the summary for the terminal."""
-    settings, dataset = run.settings, order.dataset
-    population = dataset.population
+    settings, dataset, evaluation = run.settings, order.dataset, evidence.evaluation
+    population, description = dataset.population, dataset.description(plan.description)
     dataset.write_tables()
-    classes = ", ".join(f"{name} {count}" for name, count in dataset.counts.items())
-    how = f"Model {population.recipe.model}, L = {population.n_components}, seed {settings.seed}"
-    (dataset.root / "README").write_text(
-        f"# Synthetic brain images\n\n{sum(written)} synthetic subjects ({classes}), made by bids-brainsim "
-        f"{__version__}. {how}.\n\nNo image here is a scan of a person, but the dataset is not anonymous: it may "
-        "reveal who was in the source cohort, and that cohort's data-use agreement may still apply.\n",
-        encoding="utf-8",
-    )
+    about = (dataset.kind, dataset.grid, population, dataset.counts, settings.seed)
+    write_documents(dataset.root, Facts(description["Name"], *about, (), evaluation, evidence.portrait))
     (dataset.root / "code").mkdir()
     write_json(dataset.root / "code/settings.json", {**settings.shareable(), "n_subjects": dataset.counts})
-    staging.publish(settings.output_dir, dataset.root.name, dataset.description(plan.description), settings.overwrite)
-    return f"Wrote {sum(written)} synthetic subjects: {classes}\n{how}\nOutput: {settings.output_dir}"
+    staging.publish(settings.output_dir, dataset.root.name, description, settings.overwrite)
+    classes = ", ".join(f"{name} {count}" for name, count in dataset.counts.items())
+    lines = [
+        f"Wrote {sum(written)} synthetic subjects: {classes}",
+        f"Model {population.recipe.model}, L = {population.n_components}, seed {settings.seed}",
+        *([str(evaluation)] if evaluation.figures or evidence.portrait else []),
+        f"Output: {settings.output_dir}",
+        *([f"Report: {settings.output_dir / 'docs/report.html'}"] if evidence.portrait else []),
+    ]
+    return "\n".join(lines)

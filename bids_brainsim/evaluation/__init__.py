@@ -1,0 +1,1 @@
+"""Arrays in, figures out: realism, use, privacy and the paper's experiments."""

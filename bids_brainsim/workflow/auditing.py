@@ -1,0 +1,65 @@
+"""The step that evaluates the model, before anything is written."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from bids_brainsim.errors import DataError
+from bids_brainsim.evaluation.audit import audit
+from bids_brainsim.evaluation.comparison import Generator
+from bids_brainsim.evaluation.portrait import Portrait, portray
+from bids_brainsim.evaluation.results import Evaluation
+from bids_brainsim.images.matrix import DiskMatrix
+from bids_brainsim.model.sampling import Sampler, in_memory
+from bids_brainsim.workflow.fitting import Fitted, real_cohort, release_cohort
+from bids_brainsim.workflow.keys import key_of
+from bids_brainsim.workflow.reading import Plan
+from bids_brainsim.workflow.run import Run
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    evaluation: Evaluation
+    portrait: Portrait | None = None
+
+
+def evaluate(run: Run, plan: Plan, fitted: Fitted) -> Evidence:
+    settings = run.settings
+    if settings.evaluate == "none":
+        evidence = Evidence(Evaluation(reason="The run had --evaluate none."))
+    else:
+        key = key_of("evaluation", fitted.key, settings.evaluate, settings.seed)
+        evidence = run.once(key, "evaluation", partial(_gather, run, plan, fitted))
+    release_cohort(run)
+    _require_privacy(evidence.evaluation, settings.max_membership_auc)
+    return evidence
+
+
+def _gather(run: Run, plan: Plan, fitted: Fitted) -> Evidence:
+    settings, population = run.settings, fitted.population
+    real, rng = real_cohort(run, plan, fitted.source), np.random.default_rng(settings.seed)
+    generator = Generator(
+        population.recipe, partial(DiskMatrix, folder=run.scratch) if plan.budget.on_disk else in_memory
+    )
+    evaluation = audit(real, generator, rng)
+    portrait = portray(Sampler(population, settings.seed, fitted.guard), real, settings.nprocs)
+    if settings.evaluate == "quick":
+        return Evidence(evaluation, portrait)
+    from bids_brainsim.evaluation.experiments import Experiments
+
+    experiments = Experiments(real, generator, population.n_components, rng)
+    return Evidence(replace(evaluation, experiments=experiments.run()), replace(portrait, t_maps=experiments.t_maps))
+
+
+def _require_privacy(evaluation: Evaluation, highest: float | None) -> None:
+    found = evaluation.membership_auc
+    if highest is not None and found is None:
+        raise DataError(
+            f"Nothing was published, as --max-membership-auc needs a figure that was not measured. {evaluation.reason}"
+        )
+    if highest is not None and found is not None and found > highest:
+        raise DataError(
+            f"Nothing was published: the membership AUC is {found:.3f}, above --max-membership-auc {highest:g}. "
+            "Use the default model, fewer components or more people."
+        )
