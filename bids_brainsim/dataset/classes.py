@@ -1,6 +1,7 @@
 """Giving each scan its class, and keeping one scan of each person and class."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
@@ -9,7 +10,7 @@ from bids_brainsim.dataset import ids
 from bids_brainsim.dataset.finding import Scan
 from bids_brainsim.dataset.query import Query
 from bids_brainsim.dataset.records import IMAGE, SUBJECT, TIME
-from bids_brainsim.dataset.tables import clean, column_key, is_missing
+from bids_brainsim.dataset.tables import clean, column_key, is_missing, stated
 from bids_brainsim.errors import DataError, UsageError, listing
 from bids_brainsim.model.training import ONE_CLASS
 from bids_brainsim.progress import log
@@ -36,17 +37,18 @@ def labelled(scans: list[Scan], column: str | None, query: Query) -> list[Scan]:
     """The scans of the chosen classes, ordered by person."""
     source = query.labels or query.bids_dir
     scans = [replace(scan, label=scan.cells[column] if column else ONE_CLASS) for scan in scans]
-    if missing := Counter(scan.label or "empty" for scan in scans if is_missing(scan.label)):
+    names = sorted(stated(scan.label for scan in scans))
+    known = set(names)
+    if missing := Counter(scan.label or "empty" for scan in scans if scan.label not in known):
         log.warning("Scans with a missing label, left out: %d (%s).", missing.total(), listing(missing))
-    scans = [scan for scan in scans if not is_missing(scan.label)]
-    if not scans:
+    if not names:
         raise DataError(f"No scan has a value for {column} in {source}. Fill it in, or pass another --label-column.")
-    names = sorted({scan.label for scan in scans})
-    wanted = [clean(name) for name in query.classes] or names
-    if unknown := [name for name in wanted if name not in names]:
+    wanted = {clean(name) for name in query.classes} or known
+    if unknown := sorted(wanted - known):
         raise UsageError(f"No scan is of class {listing(map(repr, unknown))}. --classes takes {listing(names, 40)}.")
-    refuse_lookalikes([name for name in names if _look(name) in set(map(_look, wanted))], f"{column} in {source}")
-    scans = _earliest([scan for scan in scans if scan.label in set(wanted)])
+    looks = {_look(name) for name in wanted}
+    refuse_lookalikes([name for name in names if _look(name) in looks], f"{column} in {source}")
+    scans = _earliest([scan for scan in scans if scan.label in wanted], source)
     _require_sizes(Counter(scan.label for scan in scans), query.min_class_size)
     return scans
 
@@ -60,22 +62,36 @@ def refuse_lookalikes(values: list[str], where: str) -> None:
 
 
 def _look(value: str) -> object:
-    return float(value.replace(",", ".")) if re.fullmatch(r"-?\d+([.,]\d+)?", value) else value.casefold()
+    if re.fullmatch(r"-?\d+([.,]\d+)?", value):
+        return float(value.replace(",", "."))
+    return re.sub(r"(?<=[a-z])[ _-](?=[a-z])|\.$", "", unicodedata.normalize("NFKC", value).casefold())
 
 
-def _earliest(scans: list[Scan]) -> list[Scan]:
+def _earliest(scans: list[Scan], source: object) -> list[Scan]:
     visits: dict[tuple[str, str], list[Scan]] = {}
     for scan in scans:
         visits.setdefault((scan.subject, scan.label), []).append(scan)
     kept = []
     for own in visits.values():
         own.sort(key=lambda scan: (ids.visit_order(scan.session), ids.natural(scan.entities.get("run")), scan.path))
-        if all(re.match(r"\d{4}-\d\d-\d\d", scan.cells.get(TIME, "")) for scan in own):
-            own.sort(key=lambda scan: scan.cells[TIME])
+        times = {scan.cells.get(TIME, "") for scan in own}
+        if len(times) > 1 and not any(map(is_missing, times)):
+            own.sort(key=lambda scan: _moment(scan, source))
         kept.append(own[0])
     if len(kept) < len(scans):
         log.info("Later scans of the same person and class, left out: %d.", len(scans) - len(kept))
     return sorted(kept, key=lambda scan: (ids.natural(scan.subject), scan.subject, scan.label))
+
+
+def _moment(scan: Scan, source: object) -> list[int]:
+    """A sort key for a date and time. With the year last, day and month could be either way round."""
+    time = scan.cells[TIME]
+    if not re.match(r"\d{4}([-/.])\d\d?\1\d\d?", time):
+        raise DataError(
+            f"{TIME} of sub-{scan.subject} in {source} is {time!r}, so the earliest scan cannot be told. "
+            "Write dates as YYYY-MM-DD, or choose a session with --session-label."
+        )
+    return [int(number) for number in re.findall(r"\d+", time)]
 
 
 def _require_sizes(sizes: Counter[str], fewest: int) -> None:

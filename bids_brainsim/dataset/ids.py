@@ -11,29 +11,28 @@ _FIRST_VISITS = ("sc", "screening", "bl", "base", "baseline", "pre", "test")
 
 def bare(text: str, prefix: str) -> str:
     """`text` without its `sub-` or `ses-`."""
-    return re.sub(f"(?i)^{prefix}-", "", text)
+    return re.sub(f"(?i)^{prefix}[-_ ]", "", text)
 
 
 def loose(label: str) -> str:
-    """An id without its letter case, its zero padding, and the .0 that a spreadsheet may add."""
-    return re.sub(r"(?<!\d)0+(?=\d)", "", re.sub(r"^(\d+)\.0$", r"\1", label.casefold()))
+    """An id without its letter case, its zero padding, the sub of sub01, and the .0 that a spreadsheet may add."""
+    number = re.sub(r"^(?:sub|ses)?(\d+)(?:\.0)?$", r"\1", label.casefold())
+    return re.sub(r"(?<![\d.])0+(?=\d)", "", number)
 
 
 def match(written: Collection[str], actual: Collection[str], source: object) -> dict[str, str]:
     """The `actual` id that each `written` one means. Those that mean none are left out."""
-    written, actual = set(written), set(actual)
-    alike, spellings = defaultdict(list), defaultdict(list)
+    actual = set(actual)
+    alike = defaultdict(list)
     for label in sorted(actual):
         alike[loose(label)].append(label)
-    for label in sorted(written):
-        spellings[loose(label)].append(label)
-    matched: dict[str, str] = {}
-    for key, labels in spellings.items():
-        matched |= {label: label for label in labels if label in actual}
-        inexact = [label for label in labels if label not in actual]
-        if inexact and len(alike[key]) > 1:
-            raise DataError(f"{source}: the id {inexact[0]} could mean {listing(alike[key])}. Write it in full.")
-        matched |= {label: alike[key][0] for label in inexact if alike[key]}
+    matched = {}
+    for label in sorted(set(written)):
+        meant = [label] if label in actual else alike[loose(label)]
+        if len(meant) > 1:
+            raise DataError(f"{source}: the id {label} could mean {listing(meant)}. Write it in full.")
+        if meant:
+            matched[label] = meant[0]
     return matched
 
 

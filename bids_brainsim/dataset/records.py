@@ -2,13 +2,13 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from bids_brainsim.dataset import ids
 from bids_brainsim.dataset.finding import Scan, chosen_subjects, entities_of, subject_folders
-from bids_brainsim.dataset.tables import Row, Table, is_missing, read_table
+from bids_brainsim.dataset.tables import Row, Table, is_missing, read_table, stated
 from bids_brainsim.errors import DataError, MissingInputError, listing
 from bids_brainsim.progress import log
 
@@ -19,19 +19,26 @@ def read_tables(source: Path) -> list[Table]:
     """One table, or every participant and session table of a BIDS folder."""
     if not source.is_dir():
         return [read_table(source, [SUBJECT])]
-    tops = [source / "participants.tsv", source / "sessions.tsv"]
-    tables = [read_table(path, [SUBJECT]) for path in tops if os.path.lexists(path)]
-    for subject, folder in subject_folders(source).items():
+    folders = subject_folders(source)
+    tables = [read_table(path, [SUBJECT])] if os.path.lexists(path := source / "participants.tsv") else []
+    if os.path.lexists(path := source / "sessions.tsv"):
+        table = read_table(path, [SUBJECT, SESSION])
+        tables.append(table if SUBJECT in table.columns else _about(table, folders))
+    for subject, folder in folders.items():
         if os.path.lexists(path := folder / f"sub-{subject}_sessions.tsv"):
-            table = read_table(path, [SESSION])
-            rows = [replace(row, cells=row.cells | {SUBJECT: subject}) for row in table.rows]
-            tables.append(replace(table, rows=rows))
+            tables.append(_about(read_table(path, [SESSION]), [subject]))
     if not tables:
         raise MissingInputError(
             f"{source} has no participants.tsv. Pass --labels with a table or the raw dataset, "
             "or --label-column none for one class."
         )
     return tables
+
+
+def _about(table: Table, subjects: Collection[str]) -> Table:
+    """A table of sessions, with its rows given to each of `subjects`."""
+    rows = [replace(row, cells=row.cells | {SUBJECT: f"sub-{subject}"}) for subject in subjects for row in table.rows]
+    return replace(table, rows=rows)
 
 
 def listed_scans(table: Table, root: Path, participants: Sequence[str]) -> list[Scan]:
@@ -60,63 +67,73 @@ def joined(scans: list[Scan], tables: list[Table], columns: Sequence[str], subje
 
     Rows without a scan are counted, unless only some `subjects` were asked for.
     """
+    source = tables[0].path
     rows = [row for table in tables if {*columns, TIME} & set(table.columns) for row in table.rows]
     rows = [row for row in rows if not is_missing(row.cells[SUBJECT])]
-    subject_of = ids.match({_subject(row) for row in rows}, {scan.subject for scan in scans}, tables[0].path)
-    rows_of = defaultdict(list)
-    sessions_of: dict[str, set[str]] = defaultdict(set)
-    for row in rows:
-        rows_of[subject_of.get(_subject(row))].append(row)
-    for scan in scans:
-        sessions_of[scan.subject] |= {scan.session} if scan.session else set()
-    kept, without_row, used = [], [], set()
-    for scan in scans:
-        personal = [row for row in rows_of[scan.subject] if _session(row) is None]
-        visits = {id(row): session for row in rows_of[scan.subject] if (session := _session(row))}
-        session_of = ids.match(visits.values(), sessions_of[scan.subject], tables[0].path)
-        of_visit = [
-            row
-            for row in rows_of[scan.subject]
-            if id(row) in visits and scan.session in (None, session_of.get(visits[id(row)]))
-        ]
-        used |= {id(row) for row in (*personal, *of_visit)}
-        if personal or of_visit:
-            cells = _agreed(personal, columns) | _agreed(of_visit, columns)
-            time = min((row.cells.get(TIME, "") for row in of_visit), default="")
-            kept.append(replace(scan, cells=dict.fromkeys(columns, "") | cells | {TIME: time}))
-        else:
-            without_row.append(scan.path.name)
-    if not kept:
+    rows_of = _rows_by_scan(scans, rows, source)
+    if not any(rows_of.values()):
+        found = f"Its ids look like {listing(map(_visit, rows[:3]))}" if rows else "It has no ids"
         raise DataError(
-            f"No row of {tables[0].path} matches a scan. Its ids look like {listing(map(_subject, rows[:3]))}, "
-            f"and the scans' like {scans[0].path.name}. Correct the ids, or pass --labels."
+            f"No row of {source} matches a scan. {found}, and the scans are named like {scans[0].path.name}. "
+            "Correct the ids, or pass --labels."
         )
-    unused = [row for row in rows if id(row) not in used and set(columns) & set(row.cells) and not subjects]
+    without_row = [scan.path.name for scan in scans if not rows_of[scan]]
+    used = {row for own in rows_of.values() for row in own}
+    unused = [row for row in rows if row not in used and set(columns) & set(row.cells) and not subjects]
     if without_row or unused:
         names = f" ({listing(without_row, 3)})" if without_row else ""
         log.warning("Scans with no row, left out: %d%s. Rows with no scan: %d.", len(without_row), names, len(unused))
-    return kept
+    return [replace(scan, cells=_cells(rows_of[scan], columns)) for scan in scans if rows_of[scan]]
 
 
-def _agreed(rows: list[Row], columns: Sequence[str]) -> dict[str, str]:
-    first: dict[str, Row] = {}
+def _rows_by_scan(scans: list[Scan], rows: list[Row], source: Path) -> dict[Scan, list[Row]]:
+    """For each scan, the rows about its person and those about its session."""
+    subject_of = ids.match({_subject(row) for row in rows}, {scan.subject for scan in scans}, source)
+    rows_of = defaultdict(list)
+    sessions_of: dict[str, list[str]] = defaultdict(list)
     for row in rows:
-        for column in columns:
-            if column in row.cells:
-                if column not in first or is_missing(first[column].cells[column]):
-                    first[column] = row
-                elif not is_missing(row.cells[column]) and row.cells[column] != first[column].cells[column]:
-                    raise DataError(
-                        f"Conflicting rows for {row.cells[SUBJECT]}: {column} is {first[column].cells[column]!r} in "
-                        f"{first[column]} but {row.cells[column]!r} in {row}. Keep one, or add a session_id column."
-                    )
-    return {column: row.cells[column] for column, row in first.items()}
+        rows_of[subject_of.get(_subject(row))].append(row)
+    for scan in scans:
+        sessions_of[scan.subject] += [scan.session] if scan.session else []
+
+    def about(scan: Scan) -> list[Row]:
+        own = rows_of[scan.subject]
+        session_of = ids.match([_session(row) for row in own], sessions_of[scan.subject], source)
+        return [row for row in own if not _session(row) or scan.session in (None, session_of.get(_session(row)))]
+
+    return {scan: about(scan) for scan in scans}
+
+
+def _cells(rows: list[Row], columns: Sequence[str]) -> dict[str, str]:
+    """What the rows about one scan say."""
+    cells = {TIME: min(stated(row.cells.get(TIME, "") for row in rows), default="")}
+    for column in columns:
+        having = [row for row in rows if column in row.cells]
+        cells[column] = _agreed([row for row in having if _session(row)] or having, column)
+    return cells
+
+
+def _agreed(rows: list[Row], column: str) -> str:
+    """The one value that the rows state, or else their spelling of missing."""
+    row_of = {row.cells[column]: row for row in rows}
+    values = sorted(stated(row_of))
+    if len(values) > 1:
+        one, other = values[:2]
+        raise DataError(
+            f"Conflicting rows for sub-{_subject(rows[0])}: {column} is {one!r} in {row_of[one]} but {other!r} in "
+            f"{row_of[other]}. Keep one, or give each row and each scan its session."
+        )
+    return next(iter(values or row_of), "")
+
+
+def _visit(row: Row) -> str:
+    return f"{row.cells[SUBJECT]} {row.cells.get(SESSION, '')}".strip()
 
 
 def _subject(row: Row) -> str:
     return ids.bare(row.cells[SUBJECT], "sub")
 
 
-def _session(row: Row) -> str | None:
+def _session(row: Row) -> str:
     session = row.cells.get(SESSION, "")
-    return None if is_missing(session) else ids.bare(session, "ses")
+    return "" if is_missing(session) else ids.bare(session, "ses")
