@@ -13,8 +13,10 @@ from bids_brainsim.dataset.text import read_json
 from bids_brainsim.errors import InvalidDatasetError, MissingInputError, NoMatchError, listing
 
 EXTENSIONS = (".nii.gz", ".nii", ".img")
+EMISSION_SUFFIXES = ("pet", "spect")
 _NOT_SEARCHED = {"derivatives", "sourcedata", "figures", "code", "log", "logs"}
-_PAIR = re.compile(r"(?:^|_)([a-zA-Z0-9]+)-([^_.]+)")
+_PAIR = re.compile(r"(?:^|_)([a-zA-Z0-9]+)-([^_]+)")
+_LOCATORS = ("session", "datatype", "suffix")
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,7 +84,8 @@ def _walk(folder: Path) -> Iterator[Path]:
 
     seen = set()
     for parent, children, files in os.walk(folder, onerror=refuse, followlinks=True):
-        if (real := os.path.realpath(parent)) in seen or "dataset_description.json" in files:
+        nested_dataset = "dataset_description.json" in files and Path(parent) != folder
+        if (real := os.path.realpath(parent)) in seen or nested_dataset:
             children.clear()
             continue
         seen.add(real)
@@ -92,11 +95,21 @@ def _walk(folder: Path) -> Iterator[Path]:
 
 def entities_of(path: Path) -> dict[str, str]:
     """Entities under pybids' names. Those that it does not know, such as `pvc` and `suvr`, keep their own."""
-    return {entity_name(key): value for key, value in pairs_of(path.name).items()} | _parse(path, _LOCATORS)
+    # Clinica tells its DARTEL groups apart by folder alone.
+    entities = pairs_of("_".join(part for part in path.parts[:-1] if part.startswith("group-")))
+    entities |= {entity_name(key): value for key, value in pairs_of(path.name).items()} | _parse(path, _LOCATORS)
+    if entities.get("suffix", "").casefold() in EMISSION_SUFFIXES:
+        entities["suffix"] = entities["suffix"].casefold()
+    return entities
+
+
+def stem_of(name: str) -> str:
+    """An image's or a sidecar's name without its extension. Other dots stay, as in `fwhm-2.5`."""
+    return re.sub(r"(?i)\.(nii|img|hdr|json)(\.gz)?$", "", name)
 
 
 def pairs_of(name: str) -> dict[str, str]:
-    return dict(_PAIR.findall(name))
+    return dict(_PAIR.findall(stem_of(name)))
 
 
 @cache
@@ -104,9 +117,6 @@ def entity_name(key: str) -> str:
     """pybids' name for the key of a file name: `tracer` for `trc`."""
     named = _parse(Path(f"{key}-1_x"), [name for name, entity in _entities().items() if f"{key}-(" in entity.pattern])
     return next(iter(named), key)
-
-
-_LOCATORS = ("session", "datatype", "suffix")
 
 
 def _parse(path: Path, names: Collection[str]) -> dict[str, str]:

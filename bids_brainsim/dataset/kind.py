@@ -5,17 +5,18 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from bids_brainsim.dataset.filters import EMISSION_SUFFIXES
-from bids_brainsim.dataset.finding import Scan
+from bids_brainsim.dataset.finding import EMISSION_SUFFIXES, Scan
 from bids_brainsim.dataset.query import Query
+from bids_brainsim.dataset.tables import is_missing
 from bids_brainsim.errors import DataError
 from bids_brainsim.images.intensity import UNITS
 
 # pybids' names and file-name keys of the entities that the output keeps, in the schema's order.
 ENTITIES = {"task": "task", "tracer": "trc", "space": "space", "res": "res", "label": "label", "stat": "stat"}
-ENTITIES |= {"meas": "meas"}
+ENTITIES |= {"meas": "meas", "param": "param"}
 METADATA = ("Modality", "TracerName", "TracerRadionuclide", "SkullStripped")
 UNKNOWN_SUFFIX = "map"
+_MODALITIES = {"PT": "pet", "PET": "pet", "NM": "spect"}
 _DATATYPES = {"pet": "pet", "spect": "pet", "mimap": "pet", "cbf": "perf", "statmap": "func", "FA": "dwi"}
 
 
@@ -31,24 +32,17 @@ class Kind:
 
 
 def kind_of(scans: Sequence[Scan], sidecars: Sequence[Mapping[str, Any]], query: Query, class_column: str) -> Kind:
-    def shared_entity(name: str) -> str | None:
-        value = _shared(scan.entities.get(name) for scan in scans)
-        return value if value and value.isascii() and value.isalnum() else None
-
-    named = shared_entity("suffix")
-    suffix = named if named and named[0].isalpha() else UNKNOWN_SUFFIX
-    if query.suffix and query.suffix.casefold() != suffix.casefold():
-        suffix = query.suffix
-    suffix = suffix.casefold() if suffix.casefold() in EMISSION_SUFFIXES else suffix
-    entities = {key: value for name, key in ENTITIES.items() if (value := shared_entity(name))}
-    if query.space and re.fullmatch("[a-zA-Z0-9]+", query.space) and query.space.casefold() != "none":
-        entities.setdefault("space", query.space)
+    entities = {key: _shared_entity(scans, name) for name, key in ENTITIES.items()}
+    for key, option in (("trc", query.tracer_label), ("space", query.space)):
+        if option and _is_label(option) and option.casefold() != "none":
+            entities[key] = entities[key] or option
     metadata = {key: _shared(sidecar.get(key) for sidecar in sidecars) for key in METADATA}
+    suffix = _suffix(_shared_entity(scans, "suffix"), query.suffix, metadata["Modality"])
     normalization, units = _intensities(scans, sidecars, suffix, query.normalization)
     return Kind(
         suffix,
-        _DATATYPES.get(suffix) or shared_entity("datatype") or "anat",
-        {key: entities[key] for key in ENTITIES.values() if key in entities},
+        _DATATYPES.get(suffix) or _shared_entity(scans, "datatype") or "anat",
+        {key: value for key, value in entities.items() if value},
         {key: value for key, value in metadata.items() if isinstance(value, bool if key == "SkullStripped" else str)},
         normalization,
         units,
@@ -56,9 +50,32 @@ def kind_of(scans: Sequence[Scan], sidecars: Sequence[Mapping[str, Any]], query:
     )
 
 
+def _suffix(named: str | None, option: str | None, modality: object) -> str:
+    """Listed images may have any names. Then --suffix, or else their sidecars' modality, says what they are."""
+    if option and option.casefold() != (named or "").casefold():
+        return option.casefold() if option.casefold() in EMISSION_SUFFIXES else option
+    return named if named and named[0].isalpha() else _MODALITIES.get(str(modality), UNKNOWN_SUFFIX)
+
+
+def _is_label(text: str) -> bool:
+    return text.isascii() and text.isalnum()
+
+
+def _shared_entity(scans: Sequence[Scan], name: str) -> str | None:
+    value = _shared(scan.entities.get(name) for scan in scans)
+    return value if value and _is_label(value) else None
+
+
 def _shared(values: Iterable[Any]) -> Any:
     first, *rest = values
     return first if all(value == first for value in rest) else None
+
+
+def _units(scan: Scan, sidecar: Mapping[str, Any]) -> str:
+    units = str(sidecar.get("Units") or "").strip()
+    if "suvr" in scan.entities or "suvr" in units.casefold():
+        return "SUVR"
+    return "n/a" if is_missing(units) or units.casefold() == "unknown" else units
 
 
 def _intensities(
@@ -67,16 +84,14 @@ def _intensities(
     """The normalization that `auto` stands for, and the units that result."""
     examples: dict[str, tuple[str, Scan]] = {}
     for scan, sidecar in zip(scans, sidecars, strict=True):
-        units = str(sidecar.get("Units") or "n/a")
-        if "suvr" in scan.entities or "suvr" in units.casefold():
-            units = "SUVR"
-        examples.setdefault(units.casefold().replace(" ", "").replace("/cc", "/ml"), (units, scan))
+        units = _units(scan, sidecar)
+        examples.setdefault(re.sub(r"[\s/]", "", units.casefold().replace("/cc", "/ml")), (units, scan))
     if normalization == "auto":
         normalization = "max" if suffix in EMISSION_SUFFIXES and "suvr" not in examples else "none"
     if normalization != "none":
         return normalization, UNITS[normalization]
     # Beside SUVR, a scan that states no units may well be in becquerels.
-    stated = [example for key, example in examples.items() if key != "n/a" or "suvr" in examples]
+    stated = [example for example in examples.values() if example[0] != "n/a" or "suvr" in examples]
     if len(stated) > 1:
         (units, scan), (other_units, other) = stated[:2]
         raise DataError(

@@ -1,16 +1,18 @@
 """From a query to a checked list of scans, reading tables, sidecars and headers but no scan's voxels."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from bids_brainsim.arrays import Array
-from bids_brainsim.dataset import classes, filters, finding, records
+from bids_brainsim.dataset import choosing, classes, finding, ids, records
 from bids_brainsim.dataset.finding import Scan
 from bids_brainsim.dataset.kind import Kind, kind_of
 from bids_brainsim.dataset.query import Query
 from bids_brainsim.dataset.sidecars import Sidecars
-from bids_brainsim.errors import BrainSimError, DataError, NoMatchError, UsageError, refuse_unusable
+from bids_brainsim.errors import BrainSimError, DataError, UsageError, listing, refuse_unusable
 from bids_brainsim.images import frames
 from bids_brainsim.images.grid import Grid, commonest_grid
 from bids_brainsim.images.reading import ImageFile, open_image
@@ -18,6 +20,8 @@ from bids_brainsim.images.sources import read_mask, reorientation
 from bids_brainsim.progress import log
 
 MAX_SCANS = 100_000
+# Stands in where no header can be read, so that each scan still gets its verdict.
+_NO_GRID = Grid((1, 1, 1), np.eye(4))
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,24 +60,17 @@ def select(query: Query, with_classes: bool = True) -> Selection:
             opened[scan] = open_image(scan.path), sidecars.of(scan.path)
         except BrainSimError as error:
             faults[scan] = error
+    if not opened and not with_classes:
+        unusable = [(scan, str(fault)) for scan, fault in faults.items()]
+        return Selection([], unusable, _NO_GRID, kind_of(scans, [{}] * len(scans), query, ""), None, None)
     if not opened:
         refuse_unusable([str(fault) for fault in faults.values()])
     grid = commonest_grid([file.grid for file, _ in opened.values()])
-    readable = []
-    windows: dict[str, frames.Window] = {}
-    for scan, (file, sidecar) in opened.items():
-        try:
-            weights, window = _frames(file, sidecar, query.frames)
-            readable.append(Readable(scan, file, weights, reorientation(str(scan.path), file.grid, grid)))
-            windows |= {str(scan.path): window} if window else {}
-        except BrainSimError as error:
-            faults[scan] = error
+    readable, misfits = _fitted(opened, grid, query.frames)
+    faults |= misfits
     # Damaged files wait, to be reported with those that only reading the voxels will find.
     if with_classes and any(type(fault) is DataError for fault in faults.values()):
         refuse_unusable([str(fault) for fault in faults.values()])
-    frames.require_one_window(windows)
-    if query.frames and not windows and not faults:
-        raise UsageError("--frames needs scans with frame times, but none has them. Leave it out.")
     if any(file.is_analyze for file, _ in opened.values()):
         log.warning("Analyze headers do not say which side is left. They are read as SPM does; check the result.")
     return Selection(
@@ -92,15 +89,14 @@ def _scans(query: Query, sidecars: Sidecars, with_classes: bool) -> tuple[list[S
     tables = [] if source.is_dir() else records.read_tables(source)
     listed = bool(tables) and records.IMAGE in tables[0].columns
     if listed:
-        wanted = {name: values for name, values in filters.filters_of(query).items() if name == "session"}
         scans = records.listed_scans(tables[0], root, query.participant_label)
-        scans = [scan for scan in scans if filters.allows(wanted, scan.entities)]
-        if not scans:
-            raise NoMatchError(f"{source} lists no image that matches. Check its image column and --session-label.")
+        scans = choosing.one_listed_kind(scans, query, sidecars)
     else:
         if not query.skip_bids_validation:
             finding.require_dataset(root)
-        scans = filters.one_kind(finding.find_images(root, query.participant_label), query, sidecars)
+        scans = choosing.one_kind(finding.find_images(root, query.participant_label), query, sidecars)
+    _warn_of_absent(query.participant_label, {scan.subject for scan in scans}, "sub", "--participant-label")
+    _warn_of_absent(query.session_label, {scan.session or "" for scan in scans}, "ses", "--session-label")
     if not with_classes:
         return scans, ""
     if (query.label_column or "").casefold() == "none":
@@ -113,12 +109,33 @@ def _scans(query: Query, sidecars: Sidecars, with_classes: bool) -> tuple[list[S
     return classes.labelled(scans, column, query), columns[column]
 
 
-def _frames(
-    file: ImageFile, sidecar: Mapping[str, Any], wanted: frames.Window | None
-) -> tuple[tuple[float, ...], frames.Window | None]:
-    """The weight of each frame, and the seconds averaged if they matter."""
-    timed = all(isinstance(sidecar.get(key), list) for key in ("FrameTimesStart", "FrameDuration"))
-    if file.n_frames == 1 and not (wanted and timed):
-        return (1.0,), None
-    starts, ends = frames.frame_times(str(file.path), file.n_frames, sidecar)
-    return frames.frame_weights(str(file.path), starts, ends, wanted), wanted or (starts[0], ends[-1])
+def _warn_of_absent(wanted: Sequence[str], present: set[str], prefix: str, option: str) -> None:
+    found = {ids.loose(label) for label in present}
+    if absent := [label for label in wanted if label != "*" and ids.loose(ids.bare(label, prefix)) not in found]:
+        log.warning("No scan of the chosen kind matches %s %s.", option, listing(absent))
+
+
+def _fitted(
+    opened: Mapping[Scan, tuple[ImageFile, Mapping[str, Any]]], grid: Grid, wanted: frames.Window | None
+) -> tuple[list[Readable], dict[Scan, BrainSimError]]:
+    """The scans that fit the cohort's grid and frame times, and what is wrong with the others."""
+    readable = []
+    windows: dict[str, frames.Window] = {}
+    misfits: dict[Scan, BrainSimError] = {}
+    for scan, (file, sidecar) in opened.items():
+        name = str(scan.path)
+        try:
+            weights, window = frames.averaging(name, file.n_frames, sidecar, wanted)
+            readable.append(Readable(scan, file, weights, reorientation(name, file.grid, grid)))
+            windows |= {name: window} if window else {}
+        except BrainSimError as error:
+            misfits[scan] = error
+    if wanted and not windows and not misfits:
+        raise UsageError("--frames needs scans with frame times, but none has them. Leave it out.")
+    # Static scans alone are taken as they are: their clocks often start at the scan, not at the injection.
+    if wanted or any(item.file.n_frames > 1 for item in readable):
+        if untimed := [item.scan.path.name for item in readable if str(item.scan.path) not in windows]:
+            log.warning("3D scans without frame times, used as they are: %d (%s).", len(untimed), listing(untimed, 3))
+        odd = frames.odd_windows(windows)
+        misfits |= {scan: DataError(odd[str(scan.path)]) for scan in opened if str(scan.path) in odd}
+    return [item for item in readable if item.scan not in misfits], misfits

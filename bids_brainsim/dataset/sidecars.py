@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from bids_brainsim.dataset.finding import pairs_of
+from bids_brainsim.dataset.finding import pairs_of, stem_of
 from bids_brainsim.dataset.text import read_json
 
 
@@ -20,7 +20,7 @@ class Sidecars:
 
     def of(self, image: Path) -> dict[str, Any]:
         """What applies to `image`. Nearer and more specific files win."""
-        stem = re.sub(r"\.(nii|img|hdr)(\.gz)?$", "", image.name)
+        stem = stem_of(image.name)
         own, suffix = pairs_of(stem).items(), stem.rpartition("_")[2]
         folders = [folder for folder in reversed(image.parents) if folder.is_relative_to(self.root)] or [image.parent]
         merged: dict[str, Any] = {}
@@ -36,7 +36,7 @@ def _sidecars_by_suffix(folder: Path) -> dict[str, list[tuple[str, dict[str, str
     found: dict[str, list[tuple[str, dict[str, str]]]] = {}
     for name in sorted(os.listdir(folder) if folder.is_dir() else [], key=lambda name: (name.count("_"), name)):
         if name.endswith(".json") and not name.startswith("."):
-            found.setdefault(name.removesuffix(".json").rpartition("_")[2], []).append((name, pairs_of(name)))
+            found.setdefault(stem_of(name).rpartition("_")[2], []).append((name, pairs_of(name)))
     return found
 
 
@@ -45,4 +45,4 @@ def tracer_key(name: object) -> str:
     letters = re.sub(r"[^a-z0-9]", "", str(name).casefold())
     nuclide = "(?:18f|f18|11c|c11|123i|i123|99mtc|tc99m)"
     key = re.sub(f"^{nuclide}|{nuclide}$", "", letters) or letters
-    return "fdg" if "deoxyglucose" in key else key
+    return "fdg" if "deoxyglucose" in key or letters == "18fdg" else key

@@ -16,6 +16,19 @@ COVERAGE = 0.95
 Window = tuple[float, float]
 
 
+def averaging(
+    name: str, n_frames: int, sidecar: Mapping[str, Any], wanted: Window | None
+) -> tuple[tuple[float, ...], Window | None]:
+    """The weight of each frame, and the seconds averaged. A 3D image need not say which those were."""
+    try:
+        starts, ends = frame_times(name, n_frames, sidecar)
+    except DataError:
+        if n_frames > 1 or (wanted and isinstance(sidecar.get("FrameDuration"), list)):
+            raise
+        return (1.0,), None
+    return frame_weights(name, starts, ends, wanted), wanted or (starts[0], ends[-1])
+
+
 def frame_times(name: str, n_frames: int, sidecar: Mapping[str, Any]) -> tuple[Array, Array]:
     """The checked start and end of each frame, in seconds."""
     try:
@@ -35,7 +48,7 @@ def frame_times(name: str, n_frames: int, sidecar: Mapping[str, Any]) -> tuple[A
     if not (np.isfinite(ends).all() and (durations > 0).all() and ordered):
         raise DataError(
             f"{name} has frames that overlap, run backwards or last no time. "
-            "Correct FrameTimesStart and FrameDuration, both in seconds."
+            "Correct FrameTimesStart and FrameDuration, both numbers of seconds."
         )
     return starts, ends
 
@@ -44,24 +57,30 @@ def frame_weights(name: str, starts: Array, ends: Array, window: Window | None) 
     """Each frame's share of the time within `window`."""
     first, last = window or (starts[0], ends[-1])
     seconds = np.maximum(np.minimum(ends, last) - np.maximum(starts, first), 0)
-    if min(ends[-1], last) - max(starts[0], first) < COVERAGE * (last - first) or not seconds.any():
+    spanned = min(ends[-1], last) - max(starts[0], first) >= COVERAGE * (last - first)
+    # A scan may pause, but a window that is mostly pause is not the time that was asked for.
+    if window and not (spanned and 2 * seconds.sum() > last - first):
         raise DataError(
-            f"{name} runs from {starts[0]:g} to {ends[-1]:g} s, which does not cover --frames {first:g} {last:g}. "
-            "Choose seconds that every scan covers."
+            f"{name} runs from {starts[0]:g} to {ends[-1]:g} s, and its frames do not cover --frames {first:g} "
+            f"{last:g}. Choose seconds that every scan covers."
+        )
+    if len(starts) == 1 and 2 * seconds[0] <= ends[0] - starts[0]:
+        raise DataError(
+            f"{name} is one frame from {starts[0]:g} to {ends[0]:g} s, which cannot be cut to --frames {first:g} "
+            f"{last:g}. Widen --frames, or leave the scan out."
         )
     return tuple((seconds / seconds.sum()).tolist())
 
 
-def require_one_window(windows: Mapping[str, Window]) -> None:
-    """Averages over different times after injection are different quantities."""
-    names, edges = list(windows), np.array(list(windows.values())).reshape(-1, 2)
-    if len(names) < 2:
-        return
-    usual = edges[np.argsort(edges.sum(1))[len(edges) // 2]]
-    shift = np.abs(edges - usual).max(1)
-    if shift.max() > max(SLACK_SECONDS, (1 - COVERAGE) * (usual[1] - usual[0])):
-        odd = edges[shift.argmax()]
-        raise DataError(
-            f"Frame timing differs between scans: {names[shift.argmax()]} runs from {odd[0]:g} to {odd[1]:g} s, "
-            f"others from {usual[0]:g} to {usual[1]:g} s. Pass --frames START END with seconds that all cover."
-        )
+def odd_windows(windows: Mapping[str, Window]) -> dict[str, str]:
+    """What is wrong with each scan that is averaged over other times than most, and so is another quantity."""
+    if not windows:
+        return {}
+    first, last = sorted(windows.values(), key=sum)[len(windows) // 2]
+    slack = max(SLACK_SECONDS, (1 - COVERAGE) * (last - first))
+    return {
+        name: f"{name} runs from {start:g} to {end:g} s, but other scans' frames from {first:g} to {last:g} s. "
+        "Pass --frames START END with seconds that all cover."
+        for name, (start, end) in windows.items()
+        if max(abs(start - first), abs(end - last)) > slack
+    }

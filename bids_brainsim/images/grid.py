@@ -14,6 +14,7 @@ from bids_brainsim.arrays import Array
 # Grids are equal when no voxel centre moves by more than this fraction of a voxel.
 ROUNDING = 0.02
 ALIGNED = 2
+_UNTURNED = np.array([[0.0, 1], [1, 1], [2, 1]])
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +41,8 @@ class Grid:
 
     def reorientation_to(self, other: "Grid") -> Array | None:
         """The axis swaps and flips that turn this grid into `other`, or None if it is really another grid."""
+        if self.shape == other.shape and np.array_equal(self.affine, other.affine):
+            return _UNTURNED
         orientation = nib.io_orientation(np.linalg.solve(other.affine, self.affine))
         if tuple(self.shape[axis] for axis in np.argsort(orientation[:, 0])) != other.shape:
             return None
@@ -57,8 +60,12 @@ def commonest_grid(grids: Sequence[Grid]) -> Grid:
     """The grid that most images are stored on; the first of them on a tie."""
     by_key = {grid.key(): grid for grid in grids}
     exact = Counter(grid.key() for grid in grids)
+
+    def support(candidate: Grid) -> tuple[int, int]:
+        """How many images can be turned onto it, and how many need no turning."""
+        turns = [(by_key[key].reorientation_to(candidate), count) for key, count in exact.items()]
+        fitting = [(turn, count) for turn, count in turns if turn is not None]
+        return sum(n for _, n in fitting), sum(n for turn, n in fitting if np.array_equal(turn, _UNTURNED))
+
     # Rounding can give every image an affine of its own, so the leading candidates also count their near equals.
-    candidates = [by_key[key] for key, _ in exact.most_common(5)]
-    if len(candidates) == 1:
-        return candidates[0]
-    return max(candidates, key=lambda one: sum(one.reorientation_to(grid) is not None for grid in grids))
+    return max((by_key[key] for key, _ in exact.most_common(5)), key=support)

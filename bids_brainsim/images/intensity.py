@@ -27,8 +27,10 @@ def normalized(values: Array, method: str, reference: Array | None, name: str) -
         overall = values.mean(dtype=np.float64)
         chosen = values[values > overall / 8] if overall > 0 else values
     else:
+        # A reference region is often cut by the field of view. Voxels without a value would lower its mean.
         chosen = values[reference]
-    factor = chosen.mean(dtype=np.float64)
+        chosen = chosen[chosen != 0]
+    factor = chosen.mean(dtype=np.float64) if chosen.size else 0.0
     if not factor > 0:
         raise DataError(
             f"{name} cannot be normalized by '{method}', as its factor is {factor:.3g}. "

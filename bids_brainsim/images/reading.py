@@ -1,5 +1,6 @@
 """NIfTI and Analyze files in: headers first, voxels only when asked."""
 
+import codecs
 import gzip
 import zlib
 from collections.abc import Iterator, Sequence
@@ -21,6 +22,7 @@ from bids_brainsim.images.grid import ALIGNED, Grid
 MAX_VOXELS = 100_000_000
 MAX_FRAMES = 1000
 MILLIMETRES = {1: 1000.0, 3: 0.001}  # by NIfTI unit code: metres, microns
+_HEADER_SIZES = {size.to_bytes(4, order) for size in (348, 540) for order in ("little", "big")}
 _READ_ERRORS: tuple[Any, ...] = (
     EOFError,
     ValueError,
@@ -84,7 +86,7 @@ def open_image(path: Path) -> ImageFile:
         if path.suffix == suffix:
             require_file(path.with_suffix(other))
     with _reporting_damage(path):
-        image = nib.load(path)
+        image = _load(path)
     if not isinstance(image, nib.AnalyzeImage):
         raise DataError(f"{path} is neither NIfTI nor Analyze. Convert it to NIfTI.")
     grid = grid_of(image, str(path))
@@ -100,6 +102,18 @@ def open_image(path: Path) -> ImageFile:
         float(proxy.slope),
         float(proxy.inter),
     )
+
+
+def _load(path: Path) -> Any:
+    try:
+        return nib.load(path)
+    except Exception as error:
+        # SPM keeps an Analyze image's orientation in a MATLAB file, whose reader raises errors of many types.
+        if path.suffix in (".hdr", ".img") and (matrix := path.with_suffix(".mat")).exists():
+            raise DamagedFileError(
+                f"{path} or {matrix.name} cannot be read ({error}). Copy both again, or convert the image to NIfTI."
+            ) from None
+        raise
 
 
 def grid_of(image: Any, name: str) -> Grid:
@@ -141,15 +155,20 @@ def _open(path: Path) -> Any:
 def _reporting_damage(path: Path) -> Iterator[None]:
     try:
         yield
+    except DamagedFileError:
+        raise
     except _READ_ERRORS as error:
         with path.open("rb") as file:
-            start = file.read(200).lstrip().lower()
+            first = file.read(200)
+        start = first.removeprefix(codecs.BOM_UTF8).lstrip().lower()
         if start.startswith((b"<!doctype", b"<html", b"<?xml", b"<head")):
             cause = "is a web page (HTML) saved under an image's name. Download the image again"
         elif start.startswith((b"/annex/objects", b"version https://git-lfs")) or b".git/annex/objects" in start:
             cause = "is a pointer to content that is not here. Fetch it with `datalad get` or `git lfs pull`"
         elif start.startswith(b"\x1f\x8b") and path.suffix == ".nii":
             cause = "is compressed but not named so. Rename it to .nii.gz"
+        elif path.suffix == ".gz" and first[:4] in _HEADER_SIZES:
+            cause = "is not compressed, though named so. Remove .gz from its name"
         else:
             cause = f"is cut short, damaged or not an image ({' '.join(str(error).split())}). Copy it again"
         raise DamagedFileError(f"{path} {cause}.") from None

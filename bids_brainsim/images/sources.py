@@ -53,17 +53,17 @@ def read_map(source: Any, grid: Grid, binary: bool = False) -> Array:
     image = Volume(source, "The map")
     volume = image.read()
     if binary:
-        # A probability map is cut at one half; in any other, every non-zero voxel counts.
-        volume = (volume >= 0.5 if volume.min() >= 0 and 0.5 < volume.max() <= 1.001 else volume != 0).astype("f4")
+        # A probability map, which interpolation may leave just outside 0 to 1, is cut at one half.
+        is_probability = volume.min() > -0.2 and 0.5 < volume.max() < 1.2
+        volume = (volume >= 0.5 if is_probability else volume != 0).astype("f4")
     orientation = image.grid.reorientation_to(grid)
     if orientation is not None:
         return flatten(volume, orientation)
     from scipy import ndimage
 
     to_source = np.linalg.solve(image.grid.affine, grid.affine)
-    return ndimage.affine_transform(volume, to_source, output_shape=grid.shape, order=1, mode="grid-constant").ravel(
-        "F"
-    )
+    resampled = ndimage.affine_transform(volume, to_source, output_shape=grid.shape, order=1, mode="grid-constant")
+    return resampled.ravel("F")
 
 
 def read_mask(source: Any, grid: Grid) -> Array:
