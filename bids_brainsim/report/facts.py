@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from bids_brainsim.dataset.kind import Kind
-from bids_brainsim.evaluation.portrait import Portrait
+from bids_brainsim.evaluation.portrait import Portrait, Summary
 from bids_brainsim.evaluation.results import Evaluation
 from bids_brainsim.images.grid import Grid
 from bids_brainsim.model.population import Population
@@ -26,3 +26,11 @@ class Facts:
     notes: tuple[str, ...]
     evaluation: Evaluation
     portrait: Portrait | None
+
+    @property
+    def was_evaluated(self) -> bool:
+        return bool(self.evaluation.figures or self.portrait)
+
+
+def cohorts_of(portrait: Portrait) -> dict[str, Summary]:
+    return ({"real": portrait.real} if portrait.real else {}) | {"synthetic": portrait.synthetic}

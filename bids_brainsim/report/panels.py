@@ -1,0 +1,111 @@
+"""The report's brain pictures. Of real scans they show only averages over the cohort or a class."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from bids_brainsim.arrays import Array
+from bids_brainsim.evaluation.portrait import Portrait, Summary
+from bids_brainsim.evaluation.tmaps import TMap
+from bids_brainsim.evaluation.vaf import pairs_of
+from bids_brainsim.report.colours import Scale, extent
+from bids_brainsim.report.facts import Facts, cohorts_of
+from bids_brainsim.report.slices import Slicer, Strip, X, Y, Z
+
+MOST_PAIRS = 6
+
+
+class Panel(NamedTuple):
+    """A table of pictures with one `strip` and one `scale`. Each row is a label and an image for each heading."""
+
+    strip: Strip
+    scale: Scale
+    headings: Sequence[str]
+    rows: Sequence[tuple[str, Sequence[str]]]
+
+
+class Panels:
+    def __init__(self, facts: Facts, portrait: Portrait) -> None:
+        self._portrait, self._classes, self._units = portrait, facts.population.classes, facts.kind.units
+        self._best = portrait.real or portrait.synthetic
+        self._cohorts = {name.capitalize(): cohort for name, cohort in cohorts_of(portrait).items()}
+        self._signed = not facts.population.nonnegative and _often_negative(self._best)
+        slicer = Slicer(facts.grid, facts.population.geometry, _interest(self._best))
+        self._whole = Strip([*slicer.axial(6), slicer.peak(Y), slicer.peak(X)])
+        self._half = Strip([*slicer.axial(3), slicer.peak(Y)])
+        self._quarter = Strip([slicer.peak(Z), slicer.peak(Y)])
+
+    def examples(self) -> Panel:
+        rows = [(name, list(maps)) for name, maps in zip(self._classes, self._portrait.examples, strict=True)]
+        headings = [f"Draw {draw + 1}" for draw in range(self._portrait.examples.shape[1])]
+        return _panel(self._quarter, headings, rows, self._signed, self._units)
+
+    def means(self) -> Panel:
+        rows = [(name, [cohort.mean]) for name, cohort in self._cohorts.items()]
+        return _panel(self._whole, (), rows, self._signed, self._units)
+
+    def sds(self) -> Panel:
+        rows = [(name, [cohort.sd]) for name, cohort in self._cohorts.items()]
+        return _panel(self._whole, (), rows, False, self._units)
+
+    def eigenbrains(self) -> Panel:
+        axes = enumerate(self._portrait.eigenbrains, 1)
+        rows = [(f"Eigenbrain {n}", [axis / extent(self._whole.pixels(axis))]) for n, axis in axes]
+        return _panel(self._whole, (), rows, True, "relative to each eigenbrain's peak")
+
+    def differences(self) -> Panel | None:
+        """Every pair of classes; or where those are too many, each class against the average class."""
+        names, pairs, identity = self._classes, pairs_of(self._classes), np.eye(len(self._classes), dtype=np.float32)
+        if len(pairs) <= MOST_PAIRS:
+            contrasts = [(_minus(names[one], names[other]), identity[one] - identity[other]) for one, other in pairs]
+        else:
+            contrasts = [(_minus(name, "average"), row - row.mean()) for name, row in zip(names, identity, strict=True)]
+        cohorts = self._cohorts.values()
+        rows = [(label, [weights @ cohort.class_means for cohort in cohorts]) for label, weights in contrasts]
+        strip = self._half if self._portrait.real else self._whole
+        return _panel(strip, list(self._cohorts), rows, True, self._units) if rows else None
+
+    def t_maps(self, pairs: Sequence[tuple[str, str]]) -> Panel | None:
+        def surviving(t_map: TMap) -> Array:
+            return np.where(t_map.significant, t_map.t, np.nan)
+
+        maps = self._portrait.t_maps
+        rows = [(_minus(*pair), [surviving(t_map) for t_map in maps[pair]]) for pair in pairs if pair in maps]
+        anatomy = self._best.sd if self._signed else self._best.mean
+        backdrop = self._half.pixels(anatomy / extent(anatomy))
+        return _panel(self._half, ("Real", "Synthetic"), rows, True, "t", backdrop) if rows else None
+
+
+def _panel(
+    strip: Strip,
+    headings: Sequence[str],
+    rows: Sequence[tuple[str, list[Array]]],
+    signed: bool,
+    units: str,
+    backdrop: Array | None = None,
+) -> Panel:
+    sliced = [(label, [strip.pixels(values) for values in maps]) for label, maps in rows]
+    scale = Scale.fitting((pixels for _, row in sliced for pixels in row), signed, units)
+    images = [(label, [scale.image(pixels, backdrop) for pixels in row]) for label, row in sliced]
+    return Panel(strip, scale, headings, images)
+
+
+def _minus(one: str, other: str) -> str:
+    return f"{one} \N{MINUS SIGN} {other}"
+
+
+def _often_negative(cohort: Summary) -> bool:
+    """A reconstruction's faint negative background does not make a signed map."""
+    below = np.maximum(cohort.sd - cohort.mean, 0)
+    return bool(below.sum() > 0.05 * (np.abs(cohort.mean) + cohort.sd).sum())
+
+
+def _interest(cohort: Summary) -> Array:
+    """Weights on the voxels of the strongest signal, and twice as much on those where the classes differ most."""
+
+    def strongest(values: Array) -> Array:
+        excess = np.clip(values.astype(np.float64) / extent(values) - 0.5, 0, 0.5) ** 2
+        return excess / (excess.sum() or 1)
+
+    return strongest(np.abs(cohort.mean)) + 2 * strongest(cohort.class_means.std(0))
