@@ -6,11 +6,13 @@ import numpy as np
 
 from bids_brainsim.api.cohort import Cohort
 from bids_brainsim.api.inputs import as_collection, as_training
+from bids_brainsim.arrays import Array
 from bids_brainsim.errors import DataError, listing
-from bids_brainsim.evaluation.audit import FEWEST_UNSEEN, design_of, halves, measure, summarize
+from bids_brainsim.evaluation.audit import FEWEST_UNSEEN, TOO_ALIKE, count_people, design_of, halves, measure, summarize
 from bids_brainsim.evaluation.comparison import Comparison, Pool
 from bids_brainsim.evaluation.results import Evaluation
 from bids_brainsim.model.scans import Scans
+from bids_brainsim.model.training import FEWEST_PEOPLE
 from bids_brainsim.resources import available_cpus
 
 
@@ -30,7 +32,7 @@ def evaluate(
     """
     parts = [training, held_out] + ([] if reference is None else [reference])
     threads, rng = available_cpus(), np.random.default_rng(random_state)
-    collections = [as_collection(part.images) for part in parts]
+    drawn, *collections = (_scans_of(part) for part in (synthetic, *parts))
     arrays = [one for one in collections if isinstance(one, np.ndarray)]
     if arrays and (len(arrays) < len(parts) or len({one.shape[1] for one in arrays}) > 1):
         raise DataError("The real cohorts must all be images, or all be arrays with the same columns.")
@@ -38,17 +40,30 @@ def evaluate(
     labels = np.concatenate([np.asarray(part.labels).astype(str) for part in parts])
     real, form = as_training(images, labels, _people(parts), mask, threads)
     members, *unseen = np.split(np.arange(len(real)), np.cumsum([len(one) for one in collections])[:-1])
-    if len(np.unique(real.people[np.concatenate(unseen)])) < FEWEST_UNSEEN:
-        return Evaluation(reason=f"It takes {FEWEST_UNSEEN} people that the generator never saw.")
+    outsiders, known = halves(real, unseen[0], rng) if reference is None else map(rng.permutation, unseen)
+    fewest = FEWEST_UNSEEN // 2
+    if min(count_people(real.people[rows]) for rows in (outsiders, known)) < fewest:
+        return Evaluation(reason=f"It takes two groups of {fewest} people that the generator never saw.")
     names = np.asarray(synthetic.labels).astype(str)
-    if unknown := set(names.tolist()) - set(real.classes):
-        raise DataError(f"The synthetic class {listing(sorted(unknown))} is not among the real ones.")
-    scans = Scans(form.rows_of(as_collection(synthetic.images), real.geometry, threads), threads)
-    if len(scans) != len(names) or len(scans) < FEWEST_UNSEEN:
-        raise DataError(f"Give at least {FEWEST_UNSEEN} synthetic scans, with one label for each.")
+    if unknown := set(names.tolist()) - set(labels[members].tolist()):
+        raise DataError(f"The synthetic class {listing(sorted(unknown))} is not among the training classes.")
+    if len(names) < FEWEST_UNSEEN or count_people(real.people[members]) < FEWEST_PEOPLE:
+        raise DataError(f"Give at least {FEWEST_UNSEEN} synthetic scans, and {FEWEST_PEOPLE} people for training.")
+    scans = Scans(form.rows_of(drawn, real.geometry, threads), threads)
     pool = Pool.from_voxels(real, scans, np.searchsorted(real.classes, names))
-    comparison = Comparison(real, scans, pool, members, *(unseen if reference else halves(real, unseen[0], rng)))
-    return Evaluation(summarize([measure(comparison, rng)]), design=design_of(comparison))
+    comparison = Comparison(real, scans, pool, members, outsiders, known)
+    try:
+        return Evaluation(summarize([measure(comparison, rng)]), design=design_of(comparison))
+    except DataError:
+        return Evaluation(reason=TOO_ALIKE)
+
+
+def _scans_of(cohort: Cohort) -> Array | list[Any]:
+    scans = as_collection(cohort.images)
+    per_scan = [cohort.labels] if cohort.groups is None else [cohort.labels, cohort.groups]
+    if any(np.shape(values) != (len(scans),) for values in per_scan):
+        raise DataError(f"A cohort has {len(scans)} scans. Give one label for each, and one group if any.")
+    return scans
 
 
 def _people(parts: list[Cohort]) -> list[str]:

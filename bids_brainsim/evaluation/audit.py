@@ -5,12 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from bids_brainsim.arrays import Array
+from bids_brainsim.errors import DataError
 from bids_brainsim.evaluation.comparison import Comparison, Generator, Pool
 from bids_brainsim.evaluation.estimates import Figure, Measured
 from bids_brainsim.evaluation.privacy import privacy
 from bids_brainsim.evaluation.realism import realism
 from bids_brainsim.evaluation.reference import Reference
-from bids_brainsim.evaluation.results import FIGURES, TWO_SIDED, Evaluation
+from bids_brainsim.evaluation.results import FIGURES, RATIOS, TWO_SIDED, Evaluation
 from bids_brainsim.evaluation.use import use
 from bids_brainsim.model.training import FEWEST_PEOPLE, Training, deal
 from bids_brainsim.progress import track
@@ -18,37 +19,56 @@ from bids_brainsim.progress import track
 FEWEST_UNSEEN = 8
 MOST_REFERENCE = 200
 SYNTHETIC_SCANS = (100, 400)
+TOO_ALIKE = "Too few of the real scans differ from one another."
 
 
 def audit(real: Training, generator: Generator, rng: np.random.Generator) -> Evaluation:
-    n_people = len(np.unique(real.people))
+    n_people = count_people(real.people)
     # One split of a small cohort is noisy, and more are cheap.
-    splits = [hold_out(real, rng) for _ in range(3 if n_people < 100 else 2 if n_people < 200 else 1)]
-    n_unseen = min(len(np.unique(real.people[unseen])) for _, unseen in splits)
+    splits = hold_outs(real, 3 if n_people < 100 else 2 if n_people < 200 else 1, rng)
+    n_unseen = min(count_people(real.people[unseen]) for _, unseen in splits)
     if n_unseen < FEWEST_UNSEEN:
         return Evaluation(reason=f"Of {n_people} people, {n_unseen} can be held out, and it takes {FEWEST_UNSEEN}.")
     real.scans.gram  # noqa: B018  Computed now, so that subsets share it.
-    repeats = []
-    for members, unseen in track(splits, "Auditing with people held out", len(splits)):
-        training = real.subset(members)
-        total = np.clip(2 * len(members), *SYNTHETIC_SCANS)
-        counts = np.ceil(total * training.class_sizes / len(members)).astype(int)
-        scans, labels, n_components = generator.draw(training, counts, rng)
-        comparison = Comparison(real, scans, Pool.from_voxels(real, scans, labels), members, *halves(real, unseen, rng))
-        repeats.append(measure(comparison, rng))
-        design = design_of(comparison) | {"splits": len(splits), "L": n_components}
-        del scans, comparison
-    return Evaluation(summarize(repeats), design=design)
+    try:
+        tracked = track(splits, "Auditing with people held out", len(splits))
+        repeats, designs = zip(*(_audit_split(real, generator, *split, rng) for split in tracked), strict=True)
+    except DataError:
+        return Evaluation(reason=TOO_ALIKE)
+    return Evaluation(summarize(repeats), design=designs[0] | {"splits": len(splits)})
 
 
-def hold_out(real: Training, rng: np.random.Generator) -> tuple[Array, Array]:
-    """The rows of half the people, with enough of each class to fit it; and the rest."""
-    member = deal(real.labels, real.people, 2, rng) == 0
-    for label in range(len(real.classes)):
-        own = real.labels == label
-        lacking = max(FEWEST_PEOPLE - len(np.unique(real.people[own & member])), 0)
-        member |= np.isin(real.people, np.unique(real.people[own & ~member])[:lacking])
-    return np.flatnonzero(member), np.flatnonzero(~member)
+def _audit_split(
+    real: Training, generator: Generator, members: Array, unseen: Array, rng: np.random.Generator
+) -> tuple[dict[str, Measured], dict[str, int]]:
+    training = real.subset(members)
+    total = np.clip(2 * len(members), *SYNTHETIC_SCANS)
+    counts = np.ceil(total * training.class_sizes / len(members)).astype(int)
+    scans, labels, n_components = generator.draw(training, counts, rng)
+    comparison = Comparison(real, scans, Pool.from_voxels(real, scans, labels), members, *halves(real, unseen, rng))
+    return measure(comparison, rng), design_of(comparison) | {"L": n_components}
+
+
+def count_people(people: Array) -> int:
+    return len(np.unique(people))
+
+
+def hold_outs(real: Training, n_splits: int, rng: np.random.Generator) -> list[tuple[Array, Array]]:
+    """The rows of half the people, with enough of each class to fit it; and the rest.
+
+    Every second split swaps the halves of the one before, which cancels much of its luck.
+    """
+    splits = []
+    for number in range(n_splits):
+        if number % 2 == 0:
+            half = deal(real.labels, real.people, 2, rng)
+        member = half == number % 2
+        for label in range(len(real.classes)):
+            own = real.labels == label
+            lacking = max(FEWEST_PEOPLE - count_people(real.people[own & member]), 0)
+            member |= np.isin(real.people, rng.permutation(np.unique(real.people[own & ~member]))[:lacking])
+        splits.append((np.flatnonzero(member), np.flatnonzero(~member)))
+    return splits
 
 
 def halves(real: Training, rows: Array, rng: np.random.Generator) -> tuple[Array, Array]:
@@ -64,11 +84,15 @@ def measure(comparison: Comparison, rng: np.random.Generator) -> dict[str, Measu
 
 def summarize(repeats: Sequence[dict[str, Measured]]) -> dict[str, Figure]:
     measured = {name: [repeat[name] for repeat in repeats if name in repeat] for name in FIGURES}
-    return {name: Figure.of(some, FIGURES[name].bounds, name in TWO_SIDED) for name, some in measured.items() if some}
+    return {
+        name: Figure.of(some, FIGURES[name].bounds, name in TWO_SIDED, name in RATIOS)
+        for name, some in measured.items()
+        if some
+    }
 
 
 def design_of(comparison: Comparison) -> dict[str, int]:
-    """How many people had each role."""
+    """How many people had each role, and how many classes could be compared."""
     roles = {"members": comparison.members, "outsiders": comparison.outsiders, "reference": comparison.reference}
-    people = {role: len(np.unique(comparison.real.people[rows])) for role, rows in roles.items()}
-    return people | {"synthetic": comparison.pool.n_synthetic}
+    people = {role: count_people(comparison.real.people[rows]) for role, rows in roles.items()}
+    return people | {"synthetic": comparison.pool.n_synthetic, "classes": len(comparison.shared_classes)}

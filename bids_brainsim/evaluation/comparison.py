@@ -1,10 +1,11 @@
 """Real and synthetic scans side by side, with the inner products of all of them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from bids_brainsim.arrays import Array
+from bids_brainsim.model.paper import ScoreModel
 from bids_brainsim.model.population import fit_population
 from bids_brainsim.model.recipe import Recipe
 from bids_brainsim.model.sampling import Allocate, Sampler
@@ -68,6 +69,23 @@ class Comparison:
     def unseen(self) -> Array:
         return np.concatenate([self.outsiders, self.reference])
 
+    @property
+    def shared_classes(self) -> Array:
+        """The classes with two or more scans among the members, the unseen and the synthetic alike."""
+        groups = (self.members, self.unseen, self.pool.synthetic)
+        counts = [np.bincount(self.pool.labels[rows], minlength=len(self.real.classes)) for rows in groups]
+        return np.flatnonzero(np.min(counts, axis=0) >= 2)
+
+    def matched(self, rng: np.random.Generator) -> tuple[Array, Array]:
+        """Synthetic rows and member rows with as many of each class, for figures that depend on those numbers."""
+        labels, by_class = self.pool.labels, []
+        groups = [rng.permutation(rows) for rows in (self.pool.synthetic, self.members)]
+        for label in range(len(self.real.classes)):
+            own = [rows[labels[rows] == label] for rows in groups]
+            by_class.append(np.stack([rows[: min(map(len, own))] for rows in own]))
+        synthetic, members = rng.permutation(np.hstack(by_class), axis=1)
+        return synthetic, members
+
     def scans(self, rows: Array) -> Scans:
         """The voxels of some of the pool's rows: all real, or all synthetic."""
         source, first = (self.real.scans, 0) if rows[0] < len(self.real) else (self.synthetic, len(self.real))
@@ -81,9 +99,25 @@ class Generator:
     recipe: Recipe
     allocate: Allocate
 
+    def with_components(self, n_components: int | str) -> "Generator":
+        return replace(self, recipe=replace(self.recipe, n_components=n_components))
+
     def draw(self, training: Training, counts: Array, rng: np.random.Generator) -> tuple[Scans, Array, int]:
         """Synthetic scans, their labels, and the L used."""
         population = fit_population(training, self.recipe.within(len(training)))
         sampler, threads = Sampler(population, int(rng.integers(2**31))), training.scans.threads
         matrix = sampler.matrix(dict(zip(training.classes, counts.tolist(), strict=True)), threads, self.allocate)
         return Scans(matrix, threads), np.repeat(np.arange(len(counts)), counts), population.n_components
+
+    def pool(self, real: Training, rows: Array, counts: Array, rng: np.random.Generator) -> Pool:
+        """All of `real`, and synthetic scans from a model fitted to its `rows`."""
+        gram, recipe = real.scans.gram, self.recipe.within(len(rows))
+        if not recipe.is_plain_paper_model:
+            return Pool.from_voxels(real, *self.draw(real.subset(rows), counts, rng)[:2])
+        # Such a model's images are weighted sums of the real scans, but for clipping, so no voxel is needed.
+        model, labels = ScoreModel(real.subset(rows), recipe), np.repeat(np.arange(len(counts)), counts)
+        n_components = model.choose().n_components
+        weights = model.draw(n_components, labels, rng) @ model.components.first(n_components).weights
+        weights += (1 - weights.sum(1, keepdims=True)) / len(rows)
+        cross = weights @ gram[rows]
+        return Pool.of(real, cross, cross[:, rows] @ weights.T, labels)

@@ -15,6 +15,13 @@ class Estimate(NamedTuple):
     value: float
     error: float
 
+    def cross_validated(self) -> "Estimate":
+        """This estimate, if from predictions that were cross-validated.
+
+        Each scan then also trains the others' classifiers, which resampling misses. At chance it doubles the variance.
+        """
+        return Estimate(self.value, self.error * 2**0.5)
+
 
 class Measured(NamedTuple):
     """A figure for the synthetic scans, and for real scans in their place."""
@@ -35,13 +42,20 @@ class Figure:
     real_high: float
 
     @classmethod
-    def of(cls, repeats: Sequence[Measured], bounds: tuple[float, float], folded: bool = False) -> "Figure":
+    def of(
+        cls, repeats: Sequence[Measured], bounds: tuple[float, float], folded: bool = False, ratio: bool = False
+    ) -> "Figure":
         """The mean over splits. They reuse the same people, so the interval stays that of one split.
 
         With `folded`, an AUC under one half counts as its mirror image, since it reveals as much.
+        A `ratio` takes the geometric mean, so that one that halves in one split and doubles in another gives 1.
         """
         numbers = []
-        for value, error in np.mean(repeats, axis=0):
+        for values, errors in np.transpose(repeats, (1, 2, 0)):
+            value, error = values.mean(), errors.mean()
+            if ratio and values.min() > 0:
+                value = np.exp(np.log(values).mean())
+                error = value * np.mean(errors / values)
             value = 0.5 + abs(value - 0.5) if folded else value
             numbers += np.clip([value, value - 1.96 * error, value + 1.96 * error], *bounds).round(4).tolist()
         return cls(*numbers)

@@ -19,46 +19,63 @@ MOST_COMPARED = 400
 
 
 def realism(comparison: Comparison, reference: Reference, rng: np.random.Generator) -> dict[str, Measured]:
-    pool, members, unseen = comparison.pool, comparison.members, comparison.unseen
-    figures = {
-        "variance_ratio": Measured(*(variance_ratio(pool, rows, unseen) for rows in (pool.synthetic, members))),
-        "detection_auc": _detection(comparison, reference, rng),
-    }
-    # These depend on the number of scans, so synthetic and real get the same.
-    size = min(len(members), pool.n_synthetic, MOST_COMPARED)
-    alike = [rng.permutation(rows)[:size] for rows in (pool.synthetic, members)]
-    unseen = rng.permutation(unseen)[:MOST_COMPARED]
+    pool = comparison.pool
+    figures = {"variance_ratio": _variance(comparison), "detection_auc": _detection(comparison, reference, rng)}
+    alike = [rows[:MOST_COMPARED] for rows in comparison.matched(rng)]
+    unseen = rng.permutation(comparison.unseen)[:MOST_COMPARED]
     synthetic, real = (neighbourhoods(pool, rows, unseen) for rows in alike)
     figures |= {name: Measured(synthetic[name], real[name]) for name in synthetic}
     return figures | _effect_agreement(comparison, alike, unseen)
+
+
+def _variance(comparison: Comparison) -> Measured:
+    pool = comparison.pool
+    synthetic, real = (variance_ratio(pool, rows, comparison.unseen) for rows in (pool.synthetic, comparison.members))
+    # However many are drawn, synthetic scans inherit the members' sampling error.
+    inherited = real.error * synthetic.value / real.value if real.value > 0 else 0.0
+    return Measured(Estimate(synthetic.value, max(synthetic.error, inherited)), real)
 
 
 def variance_ratio(pool: Pool, rows: Array, real: Array) -> Estimate:
     """The summed voxel variances of `rows` over those of `real`."""
     grams = [pool.gram[np.ix_(group, group)] for group in (rows, real)]
 
-    def variance(gram: Array, picked: Array) -> float:
+    def variance(gram: Array, picked: Array) -> Any:
         weights = np.bincount(picked, minlength=len(gram)) / len(picked)
-        return float(weights @ gram.diagonal() - weights @ gram @ weights) * len(picked) / max(len(picked) - 1, 1)
+        return (
+            np.maximum(weights @ gram.diagonal() - weights @ gram @ weights, 0) * len(picked) / max(len(picked) - 1, 1)
+        )
 
     return bootstrap(lambda i, j: variance(grams[0], i) / variance(grams[1], j), pool.people[rows], pool.people[real])
 
 
 def neighbourhoods(pool: Pool, rows: Array, real: Array) -> dict[str, Estimate]:
     """Precision and recall (Kynkaanniemi et al., 2019), and density and coverage (Naeem et al., 2020)."""
-    k = min(NEIGHBOURS, len(rows) - 1, len(real) - 1)
-    own_radius, real_radius = (np.sort(pool.distances(group, group))[:, k] for group in (rows, real))
-    distances = pool.distances(rows, real)
-    in_real = distances < real_radius
+    k = max(min(NEIGHBOURS, *(len(np.unique(pool.people[group])) - 1 for group in (rows, real))), 1)
 
-    def mean(values: Any, group: Array) -> Estimate:
-        return bootstrap(lambda picked: values[picked].mean(), pool.people[group])
+    def radius(group: Array) -> Array:
+        """To the k-th nearest scan of another person: one's own scans would shrink it, but for real scans only."""
+        same = pool.people[group, None] == pool.people[group]
+        return np.sort(np.where(same, np.inf, pool.distances(group, group)))[:, k - 1]
+
+    own_radius, real_radius = radius(rows), radius(real)
+    distances = pool.distances(rows, real)
+    in_real, in_own = distances < real_radius, own_radius > distances.T
+
+    def mean(score: Callable[[Array], Array], linked: Array, group: Array, others: Array) -> Estimate:
+        """The mean `score` of how many of `others` each of `group` is linked to, resampling both."""
+        links = linked.astype(np.float32)
+
+        def statistic(picked: Array, picked_others: Array) -> float:
+            return score(links @ np.bincount(picked_others, minlength=len(others)).astype(np.float32))[picked].mean()
+
+        return bootstrap(statistic, pool.people[group], pool.people[others])
 
     return {
-        "precision": mean(in_real.any(1), rows),
-        "recall": mean((distances < own_radius[:, None]).any(0), real),
-        "density": mean(in_real.sum(1) / k, rows),
-        "coverage": mean(in_real.any(0), real),
+        "precision": mean(np.sign, in_real, rows, real),
+        "recall": mean(np.sign, in_own, real, rows),
+        "density": mean(lambda count: count / k, in_real, rows, real),
+        "coverage": mean(np.sign, in_real.T, real, rows),
     }
 
 
@@ -81,7 +98,7 @@ def _detection(comparison: Comparison, reference: Reference, rng: np.random.Gene
         for train, test in folds(truth, people, 5, rng):
             forest = RandomForestClassifier(80, min_samples_leaf=min(3, size // 4 + 1), random_state=0)
             scores[test] = forest.fit(table[train], truth[train]).predict_proba(table[test]) @ forest.classes_
-        return auc_estimate(scores, people, size)
+        return auc_estimate(scores, people, size).cross_validated()
 
     return Measured(detect(synthetic), detect(members))
 

@@ -33,6 +33,7 @@ FIGURES = {
     "closest_copy": Definition("privacy", "Closest copy", "1", (0, inf)),
 }
 TWO_SIDED = ("membership_span_auc", "membership_nearest_auc")
+RATIOS = ("variance_ratio", "closest_copy")
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ class Evaluation:
 
     @property
     def verdicts(self) -> dict[str, Verdict]:
-        return verdicts_on(self.figures, self.reason)
+        return verdicts_on(self.figures, self.reason, self.design.get("classes", 2))
 
     def to_json(self) -> dict[str, Any]:
         return {

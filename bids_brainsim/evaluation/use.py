@@ -10,17 +10,17 @@ from bids_brainsim.model.training import folds
 
 
 def use(comparison: Comparison, rng: np.random.Generator) -> dict[str, Measured]:
-    pool, members, unseen = comparison.pool, comparison.members, comparison.unseen
-    if min(len(np.unique(pool.labels[rows])) for rows in (members, unseen)) < 2:
+    pool, classes = comparison.pool, comparison.shared_classes
+    if len(classes) < 2:
         return {}
-    # Separability grows with the number of scans, so synthetic and real get the same.
-    size = min(len(members), pool.n_synthetic)
-    alike = (rng.permutation(rows)[:size] for rows in (pool.synthetic, members))
+    # Every accuracy is over the same classes, so that all have one chance level.
+    groups = (pool.synthetic, comparison.members, comparison.unseen, *comparison.matched(rng))
+    synthetic, members, unseen, *alike = (rows[np.isin(pool.labels[rows], classes)] for rows in groups)
     on_real = transfer(pool, members, unseen)
     return {
         "separability": Measured(*(separability(pool, rows, rng) for rows in alike)),
-        "accuracy_trained_on_synthetic": Measured(transfer(pool, pool.synthetic, unseen), on_real),
-        "accuracy_trained_on_both": Measured(transfer(pool, np.r_[members, pool.synthetic], unseen), on_real),
+        "accuracy_trained_on_synthetic": Measured(transfer(pool, synthetic, unseen), on_real),
+        "accuracy_trained_on_both": Measured(transfer(pool, np.r_[members, synthetic], unseen), on_real),
     }
 
 
@@ -28,7 +28,8 @@ def separability(pool: Pool, rows: Array, rng: np.random.Generator) -> Estimate:
     """The five-fold balanced accuracy of a linear SVM within `rows`."""
     labels = pool.labels[rows]
     splits = list(folds(labels, pool.people[rows], 5, rng))
-    return _accuracy(pool, rows, svm.cross_validated(pool.gram[np.ix_(rows, rows)], labels, splits))
+    predicted = svm.cross_validated(pool.gram[np.ix_(rows, rows)], labels, splits)
+    return _accuracy(pool, rows, predicted).cross_validated()
 
 
 def transfer(pool: Pool, train: Array, test: Array) -> Estimate:

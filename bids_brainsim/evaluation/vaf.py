@@ -2,20 +2,22 @@
 
 from collections.abc import Iterable
 from itertools import combinations
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from bids_brainsim.arrays import Array
 from bids_brainsim.evaluation.comparison import Pool
 from bids_brainsim.model import svm
-from bids_brainsim.model.training import folds
+from bids_brainsim.model.training import Training, folds
+from bids_brainsim.parallel import thread_map
 
 N_FOLDS = 10
 _CONTROLS = {"nor", "normal", "cn", "hc", "nc", "cu", "con", "ctl", "ctrl", "control", "controls", "healthy", "0"}
 
 # For each measure, its mean and SD over folds.
 Scores = dict[str, list[float]]
+Rows = list[dict[str, Any]]
 
 
 class Pair(NamedTuple):
@@ -24,6 +26,9 @@ class Pair(NamedTuple):
 
     def among(self, labels: Array, rows: Array) -> Array:
         return rows[np.isin(labels[rows], self)]
+
+    def named(self, classes: tuple[str, ...]) -> dict[str, Any]:
+        return {"positive": classes[self.positive], "negative": classes[self.negative]}
 
 
 def pairs_of(classes: tuple[str, ...]) -> list[Pair]:
@@ -44,6 +49,19 @@ def vaf(pool: Pool, rows: Array, positive: int) -> Scores:
     splits = folds(pool.labels[rows], pool.people[rows], N_FOLDS, np.random.default_rng(0))
     tested = ((pool.labels[rows[test]], tuned_predictions(pool, rows[train], rows[test])) for train, test in splits)
     return scores_over(tested, positive)
+
+
+def vaf_rows(real: Training, pool: Pool, rows: Array) -> Rows:
+    """`vaf` for every pair of classes."""
+
+    def row(pair: Pair) -> dict[str, Any]:
+        return pair.named(real.classes) | vaf(pool, pair.among(pool.labels, rows), pair.positive)
+
+    return list(thread_map(row, pairs_of(real.classes), real.scans.threads))
+
+
+def balanced(scores: Scores) -> float:
+    return round((scores["sensitivity"][0] + scores["specificity"][0]) / 2, 4)
 
 
 def scores_over(tested: Iterable[tuple[Array, Array]], positive: int) -> Scores:

@@ -1,0 +1,57 @@
+"""The paper's E1.3 and E2: classifiers that cross between real and synthetic scans, with the model fitted by fold."""
+
+from collections import defaultdict
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from bids_brainsim.arrays import Array
+from bids_brainsim.evaluation.comparison import Generator, Pool
+from bids_brainsim.evaluation.vaf import N_FOLDS, Pair, Rows, pairs_of, scores_over, tuned_predictions
+from bids_brainsim.model.training import Training, folds
+from bids_brainsim.parallel import thread_map
+from bids_brainsim.progress import track
+
+# True and predicted labels.
+Tested = tuple[Array, Array]
+
+
+class Crossings(NamedTuple):
+    synthetic_to_real: Tested
+    real_to_itself: Tested
+    real_to_synthetic: Tested
+
+
+def within_folds(real: Training, generator: Generator, counts: Array, rng: np.random.Generator) -> dict[str, Rows]:
+    """At every component and at the run's own L, which each fold chooses for itself if it was left open."""
+    pairs, settings = pairs_of(real.classes), dict.fromkeys(["all", generator.recipe.n_components])
+    found: dict[tuple[Pair, int | str], list[Crossings]] = defaultdict(list)
+    splits = list(folds(real.labels, real.people, N_FOLDS, rng))
+    for train, test in track(splits, "Fitting inside each fold", len(splits)):
+        for used in settings:
+            pool = generator.with_components(used).pool(real, train, counts, rng)
+            outcomes = list(thread_map(partial(_cross, pool, train, test), pairs, real.scans.threads))
+            for pair, outcome in zip(pairs, outcomes, strict=True):
+                found[pair, used].append(outcome)
+
+    def rows(pair: Pair, used: int | str, crossing: str, shown: str | None = None) -> Rows:
+        tested = (getattr(fold, crossing) for fold in found[pair, used])
+        return [pair.named(real.classes) | {"L": shown or used} | scores_over(tested, pair.positive)]
+
+    on_real: Rows = []
+    on_synthetic: Rows = []
+    for pair in pairs:
+        on_synthetic += rows(pair, "all", "real_to_itself", "resubstitution")
+        for used in settings:
+            on_real += rows(pair, used, "synthetic_to_real")
+            on_synthetic += rows(pair, used, "real_to_synthetic")
+    return {"trained_on_synthetic": on_real, "tested_on_synthetic": on_synthetic}
+
+
+def _cross(pool: Pool, train: Array, test: Array, pair: Pair) -> Crossings:
+    labels = pool.labels
+    train, test, synthetic = (pair.among(labels, rows) for rows in (train, test, pool.synthetic))
+    on_real = tuned_predictions(pool, synthetic, test) if len(test) else test
+    on_itself, on_synthetic = np.split(tuned_predictions(pool, train, np.r_[train, synthetic]), [len(train)])
+    return Crossings((labels[test], on_real), (labels[train], on_itself), (labels[synthetic], on_synthetic))

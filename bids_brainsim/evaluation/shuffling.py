@@ -1,0 +1,29 @@
+"""With labels that mean nothing, synthetic classes should be no easier to tell apart than by chance."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from bids_brainsim.arrays import Array
+from bids_brainsim.evaluation.comparison import Generator
+from bids_brainsim.evaluation.vaf import Rows, balanced, pairs_of, vaf_rows
+from bids_brainsim.model.training import Training
+
+
+def shuffled_control(real: Training, generator: Generator, counts: Array, rng: np.random.Generator) -> Rows:
+    everyone = np.arange(len(real))
+    pool = generator.pool(replace(real, labels=shuffled(real.labels, real.people, rng)), everyone, counts, rng)
+    tables = (vaf_rows(real, pool, rows) for rows in (everyone, pool.synthetic))
+    return [
+        pair.named(real.classes) | {"real": balanced(on_real), "synthetic": balanced(on_synthetic)}
+        for pair, on_real, on_synthetic in zip(pairs_of(real.classes), *tables, strict=True)
+    ]
+
+
+def shuffled(labels: Array, people: Array, rng: np.random.Generator) -> Array:
+    """Labels move among a person's scans where everyone has several classes, and otherwise among all scans."""
+    n_classes = np.bincount(np.unique(np.stack([people, labels]), axis=1)[0])[people]
+    block = people if n_classes.min() > 1 else np.zeros_like(people)
+    mixed = np.empty_like(labels)
+    mixed[np.argsort(block, kind="stable")] = labels[np.lexsort([rng.random(len(labels)), block])]
+    return mixed
