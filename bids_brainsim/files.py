@@ -1,16 +1,18 @@
 """Reading and writing files safely."""
 
+import errno
 import os
 import shutil
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from bids_brainsim.errors import DamagedFileError, DataError, InputOutputError, MissingInputError
+from bids_brainsim.errors import CannotCreateError, DamagedFileError, DataError, InputOutputError, MissingInputError
 
 MAX_TEXT_BYTES = 100_000_000
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def require_file(path: Path) -> None:
@@ -34,15 +36,67 @@ def read_small_file(path: Path) -> bytes:
 
 
 @contextmanager
-def atomic_write(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes the name `path` only once it is complete."""
-    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+def atomic_write(path: Path, via: Path | None = None) -> Iterator[BinaryIO]:
+    """A file that takes the name `path` only once it is complete. Until then it lies beside it, or in `via`."""
+    partial = (via or path.parent) / f".{uuid.uuid4().hex}.partial"
     try:
-        with partial.open("wb") as file:
+        with partial.open("w+b") as file:
             yield file
         partial.replace(path)
+    except BaseException as error:
+        with suppress(OSError):
+            partial.unlink()
+        if isinstance(error, OSError) and error.errno and error.filename in (None, str(partial)):
+            error.filename = str(path)
+        raise
+
+
+@contextmanager
+def creating(place: object, remedy: str) -> Iterator[None]:
+    """Explain a failure to make the first files in `place`."""
+    try:
+        yield
+    except OSError as error:
+        kind = InputOutputError if error.errno in NO_ROOM else CannotCreateError
+        cause = "it is not a folder" if error.errno == errno.EEXIST else error.strerror
+        raise kind(f"Cannot write in {place} ({cause}). {remedy}") from None
+
+
+@contextmanager
+def cleaning_up(clean: Callable[[], object]) -> Iterator[None]:
+    """Call `clean` on the way out, and once more if a signal cuts it short."""
+    try:
+        yield
     finally:
-        partial.unlink(missing_ok=True)
+        try:
+            clean()
+        except BaseException:
+            clean()
+            raise
+
+
+@contextmanager
+def working_in(folder: Path) -> Iterator[None]:
+    """Unlike `contextlib.chdir`, this copes with a current folder that is gone, or closed to this user."""
+    before = os.sep
+    with suppress(OSError):
+        before = os.getcwd()
+    os.chdir(folder)
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            os.chdir(before)
+
+
+def size_of(folder: Path) -> int:
+    """The bytes in a folder that may be missing, or changing."""
+    total = 0
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with suppress(OSError):
+                total += os.lstat(os.path.join(parent, name)).st_size
+    return total
 
 
 def nearest_existing(path: Path) -> Path:
@@ -50,9 +104,18 @@ def nearest_existing(path: Path) -> Path:
     return next(place for place in (path, *path.parents) if place.exists())
 
 
-def require_free_space(folder: Path, needed: int, purpose: str, remedy: str) -> None:
-    free = shutil.disk_usage(nearest_existing(folder)).free
-    if needed > free:
+def free_bytes(folder: Path) -> int:
+    return shutil.disk_usage(nearest_existing(folder)).free
+
+
+def require_free_space(folder: Path, needed: int, purpose: str, remedy: str, n_files: int = 0) -> None:
+    status = os.statvfs(nearest_existing(folder))
+    # A file system that does not keep count, as some network ones do not, reports a total of 0.
+    if status.f_blocks and needed > (free := free_bytes(folder)):
         raise InputOutputError(
             f"{folder} has {free / 1e6:,.0f} MB free, but {purpose} may take {needed / 1e6:,.0f} MB. {remedy}"
+        )
+    if status.f_files and n_files > status.f_favail:
+        raise InputOutputError(
+            f"{folder} has room for {status.f_favail:,} more files, but {purpose} take {n_files:,}. {remedy}"
         )
