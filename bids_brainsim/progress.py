@@ -1,6 +1,7 @@
 """Messages and progress for whoever watches a run."""
 
 import logging
+import os
 import sys
 import time
 from collections.abc import Iterable, Iterator
@@ -15,10 +16,12 @@ SECONDS_BETWEEN_LINES = 5
 
 def track(items: Iterable[Item], description: str, total: int) -> Iterator[Item]:
     """Pass `items` through, showing a bar on a terminal and an occasional plain line elsewhere."""
-    if log.isEnabledFor(logging.INFO) and sys.stderr.isatty():
+    if log.isEnabledFor(logging.INFO) and sys.stderr.isatty() and os.environ.get("TERM") != "dumb":
         from tqdm import tqdm
 
-        yield from tqdm(items, description, total, unit="")
+        # A container's terminal may report a size of 0, at which tqdm would draw nothing.
+        columns, lines = os.get_terminal_size(sys.stderr.fileno())
+        yield from tqdm(items, description, total, unit="", ncols=(columns or 80) - 1, nrows=lines or 24)
         return
     log.info("%s: 0/%d", description, total)
     shown = time.monotonic()

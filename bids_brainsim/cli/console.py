@@ -1,20 +1,40 @@
-"""Running a command for a person or a pipeline: logging, signals, and one message and exit code for any failure."""
+"""Running a command for a person or a pipeline: logging, and one message and exit code for any failure."""
 
 import errno
 import logging
+import os
 import signal
 import sys
 from collections.abc import Callable
-from types import FrameType
+from contextlib import redirect_stderr, redirect_stdout, suppress
+from typing import Any
 
 from bids_brainsim.errors import BrainSimError, CannotCreateError, InputOutputError
+from bids_brainsim.files import NO_ROOM
 from bids_brainsim.progress import log
+from bids_brainsim.workflow.stopping import Stopped, stoppable
 
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
+class _Unfailing:
+    """A standard stream whose loss, to a closed pipe or a full log disk, does not fail the run."""
 
-class Stopped(BaseException):
-    """Raised by a signal, so that the run cleans up on its way out. Its argument is the signal's number."""
+    def __init__(self, stream: Any) -> None:
+        self._stream = stream or open(os.devnull, "w")  # noqa: SIM115
+        if hasattr(self._stream, "reconfigure"):
+            self._stream.reconfigure(errors="backslashreplace")
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def write(self, text: str) -> int:
+        try:
+            self._stream.write(text)
+            self._stream.flush()
+        except OSError:
+            # Python flushes again as it exits, and a failure there would change the exit code.
+            with suppress(OSError), open(os.devnull, "w") as nowhere:
+                os.dup2(nowhere.fileno(), self._stream.fileno())
+        return len(text)
 
 
 class _Formatter(logging.Formatter):
@@ -30,39 +50,29 @@ def set_verbosity(verbose: int, quiet: bool) -> None:
 
 def run_command(command: Callable[[], None]) -> int:
     """The exit code of `command`."""
-    handler = logging.StreamHandler()
+    out: Any = _Unfailing(sys.stdout)
+    err: Any = _Unfailing(sys.stderr)
+    handler = logging.StreamHandler(err)
     handler.setFormatter(_Formatter())
     log.addHandler(handler)
     log.setLevel(logging.INFO)
     # nibabel logs each fault in a header before raising it.
     logging.getLogger("nibabel.global").setLevel(logging.CRITICAL)
-    if hasattr(sys.stdout, "reconfigure"):
-        sys.stdout.reconfigure(errors="backslashreplace")
-    # A signal that the caller ignores, as nohup does, stays ignored.
-    before = {number: signal.getsignal(number) for number in STOP_SIGNALS}
-    for number in (number for number, action in before.items() if action != signal.SIG_IGN):
-        signal.signal(number, _stop)
     try:
-        command()
+        with redirect_stdout(out), redirect_stderr(err), stoppable():
+            command()
     except Stopped as stop:
         log.error("Stopped by %s.", signal.Signals(stop.args[0]).name)
         return int(128 + stop.args[0])
     except Exception as error:
         explained = _explained(error)
         log.error("%s", explained)
-        log.debug("Raised at:", exc_info=None if isinstance(error, BrainSimError) else error)
+        if explained is not error:
+            log.debug("Raised at:", exc_info=error)
         return explained.exit_code
     finally:
         log.removeHandler(handler)
-        for number, action in before.items():
-            signal.signal(number, action)
     return 0
-
-
-def _stop(number: int, frame: FrameType | None) -> None:
-    for other in STOP_SIGNALS:
-        signal.signal(other, signal.SIG_IGN)
-    raise Stopped(number)
 
 
 def _explained(error: Exception) -> BrainSimError:
@@ -72,9 +82,9 @@ def _explained(error: Exception) -> BrainSimError:
         return BrainSimError("Out of memory. Pass --mem-mb with what this job really has, or a lower --nprocs.")
     if isinstance(error, OSError):
         cause = f"{error.strerror or error}" + (f": {error.filename}" if error.filename else "")
-        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        if error.errno in NO_ROOM:
             return InputOutputError(f"{cause}. Make room for OUTPUT_DIR and the work folder, then run again.")
-        if error.errno in (errno.EACCES, errno.EROFS):
+        if error.errno in (errno.EACCES, errno.EPERM, errno.EROFS):
             return CannotCreateError(f"{cause}. Check the permissions, or choose another folder.")
         return InputOutputError(f"{cause}. Check the disk and the path, then run again.")
     return BrainSimError(f"Unexpected {type(error).__name__}: {error}. Please report it, with the output of -v.")

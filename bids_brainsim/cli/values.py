@@ -7,6 +7,8 @@ from typing import Any, NoReturn
 
 from bids_brainsim.errors import UsageError
 
+MAX_DIGITS = 39  # Enough for a 128-bit seed.
+
 
 class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
@@ -16,18 +18,26 @@ class Parser(argparse.ArgumentParser):
 def path(text: str) -> Path:
     if not text:
         raise argparse.ArgumentTypeError("the path is empty")
-    return Path(os.path.expanduser(text)).absolute()
+    try:
+        given = Path(os.path.expanduser(text)).absolute()
+        resolved = given.resolve()
+    except (OSError, RuntimeError, ValueError) as error:  # A loop of links, or a current folder that is gone.
+        raise argparse.ArgumentTypeError(f"{text!r} cannot be followed ({error})") from None
+    # Links keep their names, but `new/../out` must not make a folder `new`.
+    return resolved if ".." in given.parts and not os.path.lexists(given) else given
 
 
 def natural(text: str) -> int:
-    if not (text.isascii() and text.isdigit() and len(text) < 40):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 0")
-    return int(text)
+    return _whole(text, 0)
 
 
 def positive(text: str) -> int:
-    if not (text.isascii() and text.isdigit() and int(text) > 0):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
+    return _whole(text, 1)
+
+
+def _whole(text: str, least: int) -> int:
+    if not (text.isascii() and text.isdigit() and len(text) <= MAX_DIGITS and int(text) >= least):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from {least}, of up to {MAX_DIGITS} digits")
     return int(text)
 
 
@@ -36,14 +46,18 @@ def components(text: str) -> int | str:
 
 
 class Counts(argparse.Action):
-    """One number, or CLASS=N pairs."""
+    """One number, or CLASS=N pairs, which add up over repeats of the option."""
 
     def __call__(self, parser: Any, namespace: Any, values: Any, option_string: str | None = None) -> None:
+        from bids_brainsim.dataset.tables import clean
+
         pairs = [value.rpartition("=") for value in values]
         try:
-            counts = {name: natural(count) for name, _, count in pairs}
+            counts = {clean(name): natural(count) for name, _, count in pairs}
         except argparse.ArgumentTypeError as error:
             raise argparse.ArgumentError(self, str(error)) from None
         if len(counts) < len(pairs) or ("" in counts and len(pairs) > 1):
             raise argparse.ArgumentError(self, "give one number, or CLASS=N once for each class")
+        if isinstance(earlier := getattr(namespace, self.dest), dict):
+            counts = earlier | counts
         setattr(namespace, self.dest, counts.get("", counts))

@@ -5,9 +5,11 @@ from pathlib import Path
 
 from bids_brainsim.dataset.preparation import prepare
 from bids_brainsim.dataset.selection import Selection
+from bids_brainsim.dataset.staging import staged_bytes
 from bids_brainsim.errors import BrainSimError, UsageError
-from bids_brainsim.files import require_free_space
+from bids_brainsim.files import free_bytes, nearest_existing, require_free_space, size_of
 from bids_brainsim.resources import MEGABYTE
+from bids_brainsim.workflow.run import KEPT
 from bids_brainsim.workflow.settings import Settings
 
 # The interpreter and its libraries.
@@ -16,38 +18,55 @@ BASE_BYTES = 300 * MEGABYTE
 COHORT_SHARE = 0.5
 # The Gram matrix and its working copies, for each pair of scans.
 PAIR_BYTES = 48
+# One scan and its working copies, for each voxel of the grid.
+VOXEL_BYTES = 16
+# Needs this small are never refused: BASE_BYTES is not that exact.
+SLACK_BYTES = 64 * MEGABYTE
+# A subject is two folders, a sidecar and an image, each of at least a block.
+SUBJECT_FILES, BLOCK_BYTES = 4, 4096
 
 
 @dataclass(frozen=True)
 class Budget:
-    """`image_bytes` is about what one scan takes, packed or compressed."""
+    """`image_bytes` is about what one scan takes, and `shared_bytes` what the cohort takes of the output's disk."""
 
     image_bytes: int
     on_disk: bool
+    shared_bytes: int = 0
 
 
 def plan_storage(settings: Settings, selection: Selection, scratch: Path) -> Budget:
-    n_scans, image_bytes = len(selection.readable), _image_bytes(selection)
-    spare = settings.mem_mb * MEGABYTE - BASE_BYTES
-    if settings.analysis_level == "group" and PAIR_BYTES * n_scans**2 > max(spare, 64 * MEGABYTE):
-        raise UsageError(
-            f"{n_scans:,} scans need about {(BASE_BYTES + PAIR_BYTES * n_scans**2) // MEGABYTE:,} MB of memory, but "
-            f"this job has {settings.mem_mb:,}. Raise --mem-mb and the job's limit, or select fewer scans."
-        )
+    n_scans, n_voxels = len(selection.readable), selection.grid.n_voxels
+    _require_memory(settings.mem_mb, PAIR_BYTES * n_scans**2, f"{n_scans:,} scans", "select fewer scans")
+    _require_memory(settings.mem_mb, VOXEL_BYTES * n_voxels, f"Scans of {n_voxels:,} voxels", "resample them")
+    image_bytes = _image_bytes(selection)
     cohort_bytes = n_scans * image_bytes
-    on_disk = cohort_bytes > COHORT_SHARE * spare
+    fits = cohort_bytes <= COHORT_SHARE * (settings.mem_mb * MEGABYTE - BASE_BYTES)
+    on_disk = settings.analysis_level == "group" and not fits
     # The prepared scans, and the matrix made of them. A work folder may hold the former already.
     needed = cohort_bytes * (on_disk + (on_disk or settings.work_dir is not None))
-    if settings.work_dir:
-        needed -= min(cohort_bytes, sum(file.stat().st_size for file in (settings.work_dir / "kept").glob("[!.]*")))
+    # Measuring it is slow on a shared file system, so the many participant jobs do so only when room is short.
+    if settings.work_dir and (settings.analysis_level == "group" or needed > free_bytes(scratch)):
+        needed -= min(cohort_bytes, size_of(settings.work_dir / KEPT))
     require_free_space(scratch.parent, needed, "the cohort", "Pass --work-dir with a folder that has the room.")
-    return Budget(image_bytes, on_disk)
+    same_disk = scratch.stat().st_dev == nearest_existing(settings.output_dir).stat().st_dev
+    return Budget(image_bytes, on_disk, needed if same_disk else 0)
 
 
 def require_output_space(output: Path, budget: Budget, n_subjects: int) -> None:
-    small_files = 4 * 4096
-    needed = n_subjects * (budget.image_bytes + small_files)
-    require_free_space(output, needed, f"{n_subjects:,} subjects", "Free some space, or lower -n.")
+    subject_bytes = budget.image_bytes + SUBJECT_FILES * BLOCK_BYTES
+    to_write = max(n_subjects - staged_bytes(output) // budget.image_bytes, 0)
+    needed = to_write * subject_bytes + budget.shared_bytes
+    remedy = "Free some space, or lower -n."
+    require_free_space(output, needed, f"{n_subjects:,} subjects", remedy, SUBJECT_FILES * to_write)
+
+
+def _require_memory(mem_mb: int, needed: int, what: str, remedy: str) -> None:
+    if needed > max(mem_mb * MEGABYTE - BASE_BYTES, SLACK_BYTES):
+        raise UsageError(
+            f"{what} need about {(BASE_BYTES + needed) // MEGABYTE:,} MB of memory, but this job has {mem_mb:,}. "
+            f"Raise --mem-mb and the job's limit, or {remedy}."
+        )
 
 
 def _image_bytes(selection: Selection) -> int:

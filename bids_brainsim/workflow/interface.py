@@ -2,16 +2,28 @@
 
 import inspect
 import os
+import traceback
 from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
-# Nipype otherwise contacts a server, and must be told before it is imported.
-os.environ.update(NIPYPE_NO_ET="1", NO_ET="1")
-
-from nipype import MapNode, Node, Workflow
-from nipype.interfaces.base import BaseInterfaceInputSpec, DynamicTraitedSpec, SimpleInterface, TraitedSpec, traits
-from nipype.interfaces.io import add_traits
 from threadpoolctl import threadpool_limits
+
+from bids_brainsim.files import working_in
+from bids_brainsim.workflow.stopping import raise_if_stopped
+
+# As it is imported, Nipype decides whether to contact a server, and reads any nipype.cfg in its configuration folder
+# and in the current one. Such a file was meant for another pipeline.
+_NO_CONFIGURATION = Path(os.devnull).parent
+os.environ.update(NIPYPE_NO_ET="1", NO_ET="1", NIPYPE_CONFIG_DIR=str(_NO_CONFIGURATION))
+with working_in(_NO_CONFIGURATION):
+    from nipype import MapNode, Node, Workflow, config
+    from nipype.interfaces.base import BaseInterfaceInputSpec, DynamicTraitedSpec, SimpleInterface, TraitedSpec, traits
+    from nipype.interfaces.io import add_traits
+
+# Its tidying takes the folder's path for a pattern, and deletes its own files if that holds a bracket.
+config.set("execution", "remove_unnecessary_outputs", "false")
 
 __all__ = ["FAILURE", "MapNode", "Node", "Step", "Workflow"]
 
@@ -47,11 +59,15 @@ class Step(SimpleInterface):
         try:
             given = {name: getattr(self.inputs, name) for name in self.parameters}
             arguments = {name: value if name == "chunk" else fetch(value) for name, value in given.items()}
-            with threadpool_limits(run.settings.nprocs):
+            raise_if_stopped()
+            with threadpool_limits(min(run.settings.nprocs, os.cpu_count() or 1)):
                 self._results["result"] = run.hand_on(self.function(run, **arguments))
         except BaseException as error:
             # Nipype turns every exception into text. The original is kept for its message and exit code.
             run.failure = error
-            run.results.put(FAILURE, error)
+            # This closes the step's generators, which wait for their threads: none may write during the cleaning.
+            traceback.clear_frames(error.__traceback__)
+            with suppress(Exception):
+                run.results.put(FAILURE, error)
             raise
         return runtime

@@ -1,22 +1,45 @@
 """Keys for kept results. They cover content, options and code, so a change never meets a stale result."""
 
 import hashlib
+import sys
+from collections.abc import Iterator, Mapping
+from dataclasses import fields, is_dataclass
 from functools import cache
+from importlib import metadata
 from pathlib import Path
 
 import numpy as np
-import scipy
 
 from bids_brainsim.version import __version__
 
+# Those whose results or classes are kept.
+LIBRARIES = ("numpy", "scipy", "scikit-learn", "KDEpy", "nibabel")
+
 
 def key_of(*parts: object) -> str:
-    """A digest of arrays, and of values that their `repr` describes whole."""
+    """A digest of arrays, of values that their `repr` describes whole, and of containers and dataclasses of those."""
     digest = hashlib.sha256(_code_digest())
-    for part in parts:
-        data = part.tobytes() if isinstance(part, np.ndarray) else repr(part).encode()
-        digest.update(len(data).to_bytes(8) + data)
+    for piece in _pieces(parts):
+        digest.update(len(piece).to_bytes(8))
+        digest.update(piece)
     return digest.hexdigest()[:32]
+
+
+def _pieces(value: object) -> Iterator[bytes]:
+    """Containers are opened, as their `repr` shortens and rounds the arrays in them."""
+    if is_dataclass(value):
+        value = type(value).__name__, [getattr(value, field.name) for field in fields(value)]
+    elif isinstance(value, Mapping):
+        value = list(value.items())
+    if isinstance(value, np.ndarray):
+        yield f"array {value.dtype.str} {value.shape}".encode()
+        yield value.tobytes()
+    elif isinstance(value, list | tuple):
+        yield f"sequence {len(value)}".encode()
+        for item in value:
+            yield from _pieces(item)
+    else:
+        yield repr(value).encode()
 
 
 def content_digest(path: Path) -> str:
@@ -27,7 +50,7 @@ def content_digest(path: Path) -> str:
 
 @cache
 def _code_digest() -> bytes:
-    digest = hashlib.sha256(f"{__version__} {np.__version__} {scipy.__version__}".encode())
+    digest = hashlib.sha256(repr([__version__, sys.version_info[:2], *map(metadata.version, LIBRARIES)]).encode())
     for source in sorted(Path(__file__).parents[1].rglob("*.py")):
         digest.update(source.read_bytes())
     return digest.digest()

@@ -3,17 +3,21 @@
 import tempfile
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
-from bids_brainsim.errors import CannotCreateError
+from bids_brainsim.errors import UsageError
+from bids_brainsim.files import creating, working_in
 from bids_brainsim.progress import log
+from bids_brainsim.workflow.scratch import scratch_folder
 from bids_brainsim.workflow.settings import Settings
-from bids_brainsim.workflow.stores import FolderStore, MemoryStore, Store
+from bids_brainsim.workflow.stores import FolderStore, MemoryStore, NullStore, Store
 
 Result = TypeVar("Result")
+
+KEPT = "kept"
 
 _LIVE: WeakValueDictionary[Path, "Run"] = WeakValueDictionary()
 
@@ -28,8 +32,8 @@ class Run:
         self.settings, self.scratch = settings, scratch
         work = settings.work_dir
         self.results: Store = FolderStore(scratch / "results") if work else MemoryStore()
-        self.kept: Store = FolderStore(work / "kept") if work else MemoryStore()
-        self.volumes: Store = self.kept
+        self.kept: Store = FolderStore(work / KEPT, scratch) if work else MemoryStore()
+        self.volumes: Store = self.kept if work or settings.analysis_level == "group" else NullStore()
         self.failure: BaseException | None = None
         _LIVE[scratch] = self
 
@@ -60,13 +64,14 @@ def _attach(settings: Settings, scratch: Path) -> Run:
 
 @contextmanager
 def started(settings: Settings) -> Iterator[Run]:
-    """A run with a private scratch folder, which is removed afterwards."""
-    try:
-        if settings.work_dir:
-            settings.work_dir.mkdir(parents=True, exist_ok=True)
-        folder = tempfile.TemporaryDirectory(None, "bids-brainsim-", settings.work_dir, ignore_cleanup_errors=True)
-    except OSError as error:
-        place = settings.work_dir or "the temporary folder"
-        raise CannotCreateError(f"Cannot write in {place} ({error.strerror}). Pass a writable --work-dir.") from None
-    with folder as scratch:
-        yield Run(settings, Path(scratch))
+    """A run, whose private scratch folder is the current folder while it lasts."""
+    work = settings.work_dir
+    if work and settings.output_dir.resolve().is_relative_to((work / KEPT).resolve()):
+        raise UsageError(f"OUTPUT_DIR may not lie in {work / KEPT}, which holds real images. Choose another folder.")
+    with ExitStack() as stack:
+        with creating(work or "the temporary folder", "Pass a writable --work-dir."):
+            parent = work or Path(tempfile.gettempdir())
+            parent.mkdir(parents=True, exist_ok=True)
+            run = Run(settings, stack.enter_context(scratch_folder(parent)))
+        stack.enter_context(working_in(run.scratch))
+        yield run

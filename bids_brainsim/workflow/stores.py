@@ -5,10 +5,14 @@ import pickle
 import tempfile
 import threading
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, BinaryIO, Protocol
+
+from isal import isal_zlib
 
 from bids_brainsim.files import atomic_write
 from bids_brainsim.images.matrix import write_at
+
+_CHECKSUM_BYTES = 4
 
 
 class Store(Protocol):
@@ -35,6 +39,13 @@ class MemoryStore:
         return self._values.pop(key)
 
 
+class NullStore(MemoryStore):
+    """For values that no later step asks for."""
+
+    def put(self, key: str, value: Any) -> None:
+        pass
+
+
 class SpoolStore:
     """One temporary file that has no name."""
 
@@ -58,21 +69,40 @@ class SpoolStore:
 
 
 class FolderStore:
-    """A file for each value, written atomically, so that many jobs can share the folder."""
+    """A file for each value, written atomically, so that many jobs can share the folder.
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        folder.mkdir(exist_ok=True)
+    Each file starts with a checksum, so one that a crash or a full disk damaged counts as missing. Unfinished files
+    lie in `scratch`, on the same file system.
+    """
+
+    def __init__(self, folder: Path, scratch: Path | None = None) -> None:
+        self.folder, self._scratch = folder, scratch
+        folder.mkdir(mode=0o700, exist_ok=True)  # It holds real images.
 
     def put(self, key: str, value: Any) -> None:
-        with atomic_write(self.folder / key) as file:
+        with atomic_write(self.folder / key, self._scratch) as file:
+            file.seek(_CHECKSUM_BYTES)
             pickle.dump(value, file, pickle.HIGHEST_PROTOCOL)
+            checksum = _checksum(file)
+            file.seek(0)
+            file.write(checksum)
 
     def get(self, key: str) -> Any:
         try:
             with (self.folder / key).open("rb") as file:
+                if file.read(_CHECKSUM_BYTES) != _checksum(file):
+                    return None
+                file.seek(_CHECKSUM_BYTES)
                 return pickle.load(file)
-        except (FileNotFoundError, EOFError, pickle.UnpicklingError):
+        except FileNotFoundError:
             return None
 
     take = get
+
+
+def _checksum(file: BinaryIO) -> bytes:
+    file.seek(_CHECKSUM_BYTES)
+    crc = 1  # From 0, a file of four zeros would pass.
+    while block := file.read(2**20):
+        crc = isal_zlib.crc32(block, crc)
+    return crc.to_bytes(_CHECKSUM_BYTES)
