@@ -27,7 +27,7 @@ from support import (
 
 from bids_brainsim import __version__
 
-AWKWARD = ["early AD", "../MCI/AD", "Démence 痴呆", '"mild" it\'s', "<b>&amp;</b>", "a=1", "100%s {x}"]
+AWKWARD = ["early AD", "../MCI/AD", "Démence 痴呆", 'it\'s "mild"', "<b>&amp;</b>", "a=1", "100%s {x}"]
 
 
 @pytest.fixture(scope="module")
