@@ -266,4 +266,5 @@ def test_evaluating_changes_neither_l_nor_the_images(tmp_path):
         assert sidecars_in(tmp_path / level) == sidecars_in(tmp_path / "none")
     quick, full = (json.loads((tmp_path / level / "docs/evaluation.json").read_bytes()) for level in ("quick", "full"))
     assert quick["figures"] == full["figures"] != {}
+    assert quick["design"]["L"] == min(sidecars_in(tmp_path / "none")[0]["L"], 7)
     assert full["experiments"]["real_against_synthetic"]
