@@ -51,13 +51,13 @@ def test_a_fresh_process_uses_no_network_and_no_stray_configuration(dataset, out
     (home := tmp_path / "home").joinpath(".nipype").mkdir(parents=True)
     for folder in (home, home / ".nipype"):
         (folder / "nipype.cfg").write_text("not a configuration")
-    before = snapshot(home)
+    before, options = snapshot(home), [*QUICK, "--model", "calibrated", "--evaluate", "quick"]
     environment = {name: value for name, value in os.environ.items() if name not in ("CI", "NO_ET")}
     environment = {name: value for name, value in environment.items() if not name.startswith("NIPYPE")}
-    out, err, _ = watched("../in", "../out", "group", *QUICK, "-q", cwd=home, env=environment | {"HOME": str(home)})
+    out, err, _ = watched("../in", "../out", "group", *options, "-q", cwd=home, env=environment | {"HOME": str(home)})
     assert (out, err) == ("", "")
     assert snapshot(home) == before
-    synthesize(dataset, tmp_path / "again")
+    synthesize(dataset, tmp_path / "again", base=options)
     assert snapshot(output) == snapshot(tmp_path / "again")
 
 

@@ -53,7 +53,7 @@ def facts_of_run(folder, labels, *options, images=None):
         patch.setattr(writing, "write_documents", recording)
         # The report needs the experiments' layout, not their precision.
         patch.setattr("bids_brainsim.evaluation.vaf.N_FOLDS", 2)
-        patch.setattr("bids_brainsim.evaluation.experiments.N_FOLDS", 2)
+        patch.setattr("bids_brainsim.evaluation.generalization.N_FOLDS", 2)
         synthesize(make_dataset(folder / "in", labels, images), folder / "out", "-n", "2", "--nprocs", "1", *options)
     return seen[0]
 

@@ -58,8 +58,8 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def _selection(add: Any) -> None:
-    add("--participant-label", nargs="+", metavar="LABEL", help="use only these participants")
-    add("--session-label", nargs="+", metavar="LABEL", help="use only these sessions")
+    add("--participant-label", nargs="+", action="extend", metavar="LABEL", help="use only these participants")
+    add("--session-label", nargs="+", action="extend", metavar="LABEL", help="use only these sessions")
     add("--tracer-label", metavar="LABEL", help="the tracer, such as FDG")
     add("--space", metavar="LABEL", help="the template space; none for names without one")
     add("--suffix", help="the kind of image, such as pet or probseg (default: the only one, PET first)")
@@ -80,7 +80,7 @@ def _classes(add: Any) -> None:
         metavar="NAME",
         help="the class column; none for one class (default: group, diagnosis, dx, condition, class or label)",
     )
-    add("--classes", nargs="+", metavar="CLASS", help="use only these classes")
+    add("--classes", nargs="+", action="extend", metavar="CLASS", help="use only these classes")
     add(
         "--min-class-size",
         type=values.positive,

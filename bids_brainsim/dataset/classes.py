@@ -46,6 +46,10 @@ def labelled(scans: list[Scan], column: str | None, query: Query) -> list[Scan]:
     wanted = {clean(name) for name in query.classes} or known
     if unknown := sorted(wanted - known):
         raise UsageError(f"No scan is of class {listing(map(repr, unknown))}. --classes takes {listing(names, 40)}.")
+    if quoted := sorted(name for name in wanted if name.startswith('"')):
+        raise DataError(
+            f"Class {quoted[0]!r} in {source} starts with a quotation mark, which BIDS cannot hold. Remove it."
+        )
     looks = {_look(name) for name in wanted}
     refuse_lookalikes([name for name in names if _look(name) in looks], f"{column} in {source}")
     scans = _earliest([scan for scan in scans if scan.label in wanted], source)

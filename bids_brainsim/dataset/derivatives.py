@@ -38,6 +38,11 @@ def read_user_description(path: Path) -> dict[str, Any]:
     return given
 
 
+def _column_name(name: str) -> str:
+    """`Description` is taken, at the top of participants.json."""
+    return name.lower() if name == "Description" else name
+
+
 @dataclass(frozen=True, eq=False)
 class Derivatives:
     """Writes the subjects that `counts` asks for, numbered class after class."""
@@ -64,7 +69,7 @@ class Derivatives:
         write_json(sidecar, {**self._common_sidecar, "Class": name, "Draw": draw})
 
     def write_tables(self) -> None:
-        column = self.kind.class_column
+        column = _column_name(self.kind.class_column)
         write_tsv(self.root / "participants.tsv", ["participant_id", column], self._rows())
         levels = {name: f"Synthetic subjects drawn for class {name}" for name, count in self.counts.items() if count}
         described = {

@@ -26,11 +26,5 @@ def write_json(path: Path, content: object) -> None:
 
 
 def write_tsv(path: Path, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    lines = ("\t".join(tsv_cell(value) for value in row) + "\n" for row in (columns, *rows))
+    lines = ("\t".join(str(value) for value in row) + "\n" for row in (columns, *rows))
     path.write_text("".join(lines), encoding="utf-8")
-
-
-def tsv_cell(value: object) -> str:
-    """BIDS tools split on tabs alone, so text is quoted only where a CSV reader would otherwise misread it."""
-    text = f"{value:.10g}" if isinstance(value, float) else str(value)
-    return '"' + text.replace('"', '""') + '"' if text.startswith('"') else text

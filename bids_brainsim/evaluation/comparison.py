@@ -112,7 +112,7 @@ class Generator:
     def pool(self, real: Training, rows: Array, counts: Array, rng: np.random.Generator) -> Pool:
         """All of `real`, and synthetic scans from a model fitted to its `rows`."""
         gram, recipe = real.scans.gram, self.recipe.within(len(rows))
-        if not recipe.is_plain_paper_model:
+        if not recipe.is_paper_model:
             return Pool.from_voxels(real, *self.draw(real.subset(rows), counts, rng)[:2])
         # Such a model's images are weighted sums of the real scans, but for clipping, so no voxel is needed.
         model, labels = ScoreModel(real.subset(rows), recipe), np.repeat(np.arange(len(counts)), counts)

@@ -12,6 +12,7 @@ from bids_brainsim.evaluation.realism import correlation
 from bids_brainsim.evaluation.shuffling import shuffled_control
 from bids_brainsim.evaluation.tmaps import TMap, dice, t_map
 from bids_brainsim.evaluation.vaf import Pair, Rows, balanced, pairs_of, vaf, vaf_rows
+from bids_brainsim.model.calibrated.structure import MOST_COMPONENTS
 from bids_brainsim.model.scans import Scans
 from bids_brainsim.model.selection import PAPER_PER_CLASS
 from bids_brainsim.model.training import Training, at_most
@@ -82,6 +83,8 @@ class Experiments:
     def _by_components(self) -> Rows:
         """E1.1's accuracy against L."""
         most = len(self.real) - 1
+        if not self.generator.recipe.is_paper_model:
+            most = min(most, max(MOST_COMPONENTS, self.n_components))
         tried = sorted({min(self.n_components, most), most, *(n for n in COMPONENTS if n < most)})
         rows: Rows = []
         for n in track(tried, "Accuracy against L", len(tried)):

@@ -24,8 +24,9 @@ class Crossings(NamedTuple):
 
 
 def within_folds(real: Training, generator: Generator, counts: Array, rng: np.random.Generator) -> dict[str, Rows]:
-    """At every component and at the run's own L, which each fold chooses for itself if it was left open."""
-    pairs, settings = pairs_of(real.classes), dict.fromkeys(["all", generator.recipe.n_components])
+    """At the run's own L, which each fold chooses if it was left open; for the paper's models, also at every L."""
+    own = generator.recipe.n_components
+    pairs, settings = pairs_of(real.classes), dict.fromkeys(["all", own] if generator.recipe.is_paper_model else [own])
     found: dict[tuple[Pair, int | str], list[Crossings]] = defaultdict(list)
     splits = list(folds(real.labels, real.people, N_FOLDS, rng))
     for train, test in track(splits, "Fitting inside each fold", len(splits)):
@@ -42,7 +43,7 @@ def within_folds(real: Training, generator: Generator, counts: Array, rng: np.ra
     on_real: Rows = []
     on_synthetic: Rows = []
     for pair in pairs:
-        on_synthetic += rows(pair, "all", "real_to_itself", "resubstitution")
+        on_synthetic += rows(pair, own, "real_to_itself", "resubstitution")
         for used in settings:
             on_real += rows(pair, used, "synthetic_to_real")
             on_synthetic += rows(pair, used, "real_to_synthetic")

@@ -4,6 +4,7 @@ import numpy as np
 
 from bids_brainsim.arrays import Array
 from bids_brainsim.errors import DataError
+from bids_brainsim.model.peak import peak_mean
 
 # What an image's values mean after each normalization.
 UNITS = {
@@ -11,6 +12,8 @@ UNITS = {
     "mean": "ratio to the global mean",
     "reference": "SUVR",
 }
+# Sums of squares of larger values overflow single precision.
+LARGEST = 1e14
 
 
 def normalized(values: Array, method: str, reference: Array | None, name: str) -> Array:
@@ -18,10 +21,11 @@ def normalized(values: Array, method: str, reference: Array | None, name: str) -
     if values.min() == values.max():
         raise DataError(f"{name} is blank: every voxel has the same value, or none. Replace it or leave it out.")
     if method == "none":
+        if max(values.max(), -values.min()) > LARGEST:
+            raise DataError(f"{name} has values beyond {LARGEST:g}, which is past the limit. Rescale it.")
         return values
     if method == "max":
-        cut = int(len(values) * 0.97)
-        chosen = np.partition(values, cut)[cut:]
+        chosen = np.array(peak_mean(values, len(values)))
     elif method == "mean":
         # SPM's global mean, which leaves out the background.
         overall = values.mean(dtype=np.float64)

@@ -50,3 +50,28 @@ class Cosines:
 
     def to_row(self, coefficients: Array) -> Array:
         return self.to_volume(coefficients)[self.box.mask]
+
+    def gaussian(self, sigma: float) -> Array:
+        """What a Gaussian blur of `sigma` millimetres multiplies each coefficient by."""
+        return np.exp(np.float32(-2 * (np.pi * sigma) ** 2) * self.radial**2)
+
+    def within(self, coefficients: Array) -> Array:
+        """Those of a finer transform's coefficients that these cosines have."""
+        return coefficients[tuple(map(slice, self.shape))]
+
+
+class Blur:
+    """A Gaussian blur, done among the few cosines that survive it."""
+
+    def __init__(self, geometry: Geometry, sigma: float) -> None:
+        self.cosines = Cosines(geometry, 1.6 * sigma)
+        self.response = self.cosines.gaussian(sigma)
+
+    def of_volume(self, volume: Array) -> Array:
+        return self.cosines.to_volume(self.cosines.of_volume(volume) * self.response)
+
+    def of_row(self, row: Array) -> Array:
+        """An average over the mask alone."""
+        box = self.cosines.box
+        values, weight = (self.of_volume(box.volume(one))[box.mask] for one in (row, np.ones_like(row)))
+        return values / np.maximum(weight, np.float32(1e-3))

@@ -1,7 +1,7 @@
 """A fitted model of a cohort, whichever kind it is."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, fields, is_dataclass
 from functools import cached_property
 from typing import Protocol
@@ -9,6 +9,7 @@ from typing import Protocol
 import numpy as np
 
 from bids_brainsim.arrays import Array
+from bids_brainsim.model.calibrated.model import fit_calibrated
 from bids_brainsim.model.paper import fit_paper_model
 from bids_brainsim.model.recipe import Recipe
 from bids_brainsim.model.selection import Choice
@@ -58,7 +59,11 @@ class Population:
 
 
 def fit_population(training: Training, recipe: Recipe) -> Population:
-    model, choice = fit_paper_model(training, recipe)
+    if recipe.is_paper_model:
+        fit: Callable[[Training, Recipe], tuple[ImageModel, Choice]] = fit_paper_model
+    else:
+        fit = fit_calibrated
+    model, choice = fit(training, recipe)
     sizes = tuple(training.class_sizes.tolist())
     return Population(recipe, training.classes, sizes, training.geometry, training.nonnegative, model, choice)
 

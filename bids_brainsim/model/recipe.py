@@ -5,7 +5,8 @@ from numbers import Integral
 
 from bids_brainsim.errors import UsageError, listing
 
-MODELS = ("mvn", "kde", "gaussian")
+PAPER_MODELS = ("mvn", "kde", "gaussian")
+MODELS = ("calibrated", *PAPER_MODELS)
 
 
 @dataclass(frozen=True)
@@ -21,8 +22,8 @@ class Recipe:
             raise UsageError(f"L must be auto, all or a whole number above 0, not {self.n_components!r}.")
 
     @property
-    def is_plain_paper_model(self) -> bool:
-        return self.model in ("mvn", "kde", "gaussian")
+    def is_paper_model(self) -> bool:
+        return self.model in PAPER_MODELS
 
     def most_components(self, n_scans: int) -> int:
         """The highest L that this recipe may use on so many scans."""

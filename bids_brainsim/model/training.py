@@ -66,6 +66,15 @@ class Training:
         return np.bincount(self.labels, minlength=len(self.classes))
 
     @property
+    def indicators(self) -> Array:
+        """(scans, classes): 1 for each scan's class."""
+        return np.eye(len(self.classes))[self.labels]
+
+    @property
+    def n_people(self) -> int:
+        return len(np.unique(self.people))
+
+    @property
     def people_per_class(self) -> Array:
         return np.array([len(np.unique(self.people[self.labels == label])) for label in range(len(self.classes))])
 

@@ -17,9 +17,10 @@ _NORMALIZATIONS = {
 }
 _DECOMPOSITIONS = {"pca": "principal component analysis", "ica": "independent component analysis"}
 _MODELS = {
-    "calibrated": "Class means were shrunk towards the cohort's mean by empirical Bayes. The eigenbrains were "
-    "denoised, their variances were cross-validated, and their scores were given a density for each class. The "
-    "remaining variance was added as random fields with the cohort's spatial spectrum.",
+    "calibrated": "Class differences were kept only where a permutation test supported them, and both they and the "
+    "eigenbrains were denoised by empirical Bayes. The scores of each class were modelled by smooth marginal "
+    "densities and a Gaussian copula. The remaining variance was added as random misregistration and noise with the "
+    "cohort's voxelwise variance, skewness and spatial spectrum.",
     "mvn": "The scores of each class were modelled as a multivariate normal distribution with a shrunk covariance "
     f"({works.SHRINKAGE.citation}).",
     "kde": "The scores of each class were modelled one component at a time, by a Gaussian kernel density with the "
@@ -27,6 +28,8 @@ _MODELS = {
     "gaussian": "The scores of each class were modelled as an independent normal distribution for each component.",
 }
 _RULES = {
+    "the detail budget": "L was the highest at which the denoised eigenbrains held at most 2% of any typical person's "
+    "own variation, and at least 1.",
     "as requested": "L was set by the user.",
     "held-out likelihood": "L was chosen to maximize the likelihood of held-out people.",
     "the paper's accuracy rule": "L was the highest candidate at which a linear support vector machine told the "
@@ -96,7 +99,7 @@ def _drawing(facts: Facts) -> Iterator[str]:
     classes = f" ({by_class(facts.counts.items())})" if len(facts.counts) > 1 else ""
     yield f"The model gave {counted(sum(facts.counts.values()), 'synthetic subject')}{classes}, with seed {facts.seed}."
     if facts.population.nonnegative:
-        yield "Negative values were set to zero, as the source had none."
+        yield "Values were kept from being negative, as the source had none."
 
 
 def _audit(evaluation: Evaluation) -> Iterator[str]:

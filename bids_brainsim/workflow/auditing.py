@@ -42,8 +42,9 @@ def _gather(run: Run, plan: Plan, fitted: Fitted) -> Evidence:
     generator = Generator(
         population.recipe, partial(DiskMatrix, folder=run.scratch) if plan.budget.on_disk else in_memory
     )
-    # The rule for L is noisy, and a refit that chose fewer components would hide what the published model reveals.
-    evaluation = audit(real, generator.with_components(population.n_components), rng)
+    # The paper's rule for L is noisy, and a refit that chose fewer would hide what the published model reveals.
+    audited = generator.with_components(population.n_components) if population.recipe.is_paper_model else generator
+    evaluation = audit(real, audited, rng)
     portrait = portray(Sampler(population, settings.seed, fitted.guard), real, settings.nprocs)
     if settings.evaluate == "quick":
         return Evidence(evaluation, portrait)

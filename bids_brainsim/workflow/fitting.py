@@ -7,6 +7,7 @@ from bids_brainsim.arrays import Array
 from bids_brainsim.dataset.preparation import checked_mask
 from bids_brainsim.images.matrix import stack
 from bids_brainsim.images.survey import geometry_of
+from bids_brainsim.model.calibrated.model import CalibratedModel
 from bids_brainsim.model.copies import CopyGuard
 from bids_brainsim.model.population import Population, fit_population
 from bids_brainsim.model.training import Training
@@ -15,6 +16,10 @@ from bids_brainsim.workflow.keys import key_of
 from bids_brainsim.workflow.reading import Plan, Prepared
 from bids_brainsim.workflow.run import Run
 
+PAPER_MODEL_WARNING = (
+    "Unlike the default model, %s can reveal who was in the cohort, turns chance class differences into real ones, "
+    "and gives images that are easily told from real scans. Use it to reproduce the paper, not to share or benchmark."
+)
 # The matrix is too large to hand from node to node. The nodes that need it all run in the submitting process.
 _COHORTS: WeakKeyDictionary[Run, Training] = WeakKeyDictionary()
 
@@ -44,10 +49,21 @@ def fit(run: Run, plan: Plan, prepared: list[Prepared]) -> Fitted:
     who = [(item.scan.subject, item.scan.label) for item in selection.readable]
     key = key_of("fit", source.keys, who, source.mask, selection.grid.key(), recipe)
 
+    if recipe.is_paper_model:
+        log.warning(PAPER_MODEL_WARNING, recipe.model)
+
     def compute() -> Fitted:
         log.info("Fitting the %s model to %d scans of %d voxels.", recipe.model, len(who), source.mask.sum())
         training = real_cohort(run, plan, source)
         population = fit_population(training, recipe)
+        if (
+            isinstance(model := population.model, CalibratedModel)
+            and len(model.offsets) > 1
+            and not model.offsets.any()
+        ):
+            log.warning(
+                "The classes do not differ beyond chance in these scans, so their synthetic means are the same."
+            )
         population.digest  # noqa: B018  Computed once here, not by every chunk.
         return Fitted(population, CopyGuard.of(training), source, key)
 

@@ -2,9 +2,10 @@
 
 import logging
 from collections.abc import Callable
-from contextlib import chdir, nullcontext
+from contextlib import nullcontext
 from typing import Any
 
+from bids_brainsim.dataset.finding import require_folder
 from bids_brainsim.dataset.staging import claimed
 from bids_brainsim.workflow import auditing, fitting, reading, writing
 from bids_brainsim.workflow.interface import FAILURE, MapNode, Node, Step, Workflow
@@ -51,9 +52,11 @@ def execute(settings: Settings) -> str:
     logging.getLogger("nipype").setLevel(logging.CRITICAL)
     for name in ("workflow", "interface", "utils", "filemanip"):
         logging.getLogger(f"nipype.{name}").setLevel(logging.CRITICAL)
+    if settings.output_dir.is_relative_to(settings.query.bids_dir):  # Making OUTPUT_DIR would make a missing input.
+        require_folder(settings.query.bids_dir)
     group = settings.analysis_level == "group"
     output = claimed(settings.output_dir, settings.overwrite, settings.work_dir is not None) if group else nullcontext()
-    with output, started(settings) as run, chdir(run.scratch):
+    with output, started(settings) as run:
         try:
             graph = init_brainsim_wf(run).run("Linear")
         except Exception as error:

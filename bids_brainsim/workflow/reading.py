@@ -43,8 +43,9 @@ def select(run: Run) -> Plan:
     description = read_user_description(settings.dataset_description) if settings.dataset_description else {}
     selection = select_scans(settings.query, with_classes=group)
     kind = selection.kind
-    log.info("Found %d %s scans: %s.", len(selection.readable), kind.suffix, selection.grid)
-    log.info("Intensity normalization: %s.", kind.normalization)
+    if selection.readable:
+        log.info("Found %d %s scans: %s.", len(selection.readable), kind.suffix, selection.grid)
+        log.info("Intensity normalization: %s.", kind.normalization)
     budget = plan_storage(settings, selection, run.scratch)
     if budget.on_disk and not settings.work_dir:
         run.volumes = SpoolStore(run.scratch)

@@ -1,0 +1,1 @@
+"""The calibrated model. docs/calibrated.md has its equations."""

@@ -1,0 +1,98 @@
+"""The calibrated model: shared structure, a person's traits, and random texture."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from bids_brainsim.arrays import Array
+from bids_brainsim.model.batches import padded_product
+from bids_brainsim.model.calibrated.limits import Limits
+from bids_brainsim.model.calibrated.spectra import N_LEVELS
+from bids_brainsim.model.calibrated.structure import fit_structure
+from bids_brainsim.model.calibrated.texture import N_TRAITS, Texture
+from bids_brainsim.model.calibrated.texture_fit import fit_texture
+from bids_brainsim.model.copula import Copula, fit_copulas
+from bids_brainsim.model.denoising import Bands
+from bids_brainsim.model.recipe import Recipe
+from bids_brainsim.model.scans import Scans, mean_weights
+from bids_brainsim.model.selection import Choice
+from bids_brainsim.model.training import Training, at_most
+
+N_TRIALS = 6
+
+# Band levels rise and fall together, so the copula models their mean and their successive differences.
+_STEPS = np.eye(N_TRAITS) - np.diag(np.arange(1, N_TRAITS) < N_LEVELS, 1)
+_STEPS[:N_LEVELS, 0] = 1 / N_LEVELS
+_UNSTEPS = np.linalg.inv(_STEPS)
+
+
+@dataclass(frozen=True, eq=False)
+class CalibratedModel:
+    """Each class's copula gives a score on each of the `axes`, then the texture's traits."""
+
+    mean: Array
+    offsets: Array
+    axes: Array
+    n_components: int
+    copulas: tuple[Copula, ...]
+    texture: Texture
+    limits: Limits
+
+    @property
+    def eigenbrains(self) -> Array:
+        return self.axes[: self.n_components]
+
+    def draw(self, labels: Array, streams: Sequence[np.random.Generator]) -> Array:
+        images = self.deviations(labels, streams)
+        for image, label in zip(images, labels, strict=True):
+            self.limits.impose(image, self.mean + self.offsets[label], self.texture.geometry.mask.size)
+        return images
+
+    def deviations(self, labels: Array, streams: Sequence[np.random.Generator]) -> Array:
+        """A batch's departures from their class means."""
+        n_axes = len(self.axes)
+        normals = [stream.standard_normal((1, n_axes + N_TRAITS)) for stream in streams]
+        drawn = [self.copulas[label].transform(z)[0] for label, z in zip(labels, normals, strict=True)]
+        images = padded_product(np.array(drawn)[:, :n_axes], self.axes)
+        for image, own, stream in zip(images, drawn, streams, strict=True):
+            traits = own[n_axes:] @ _UNSTEPS
+            rough = self.texture.rough(traits, stream)
+            rough -= self.axes @ rough @ self.axes
+            image += self.texture.finish(rough, traits)
+        return images
+
+
+def fit_calibrated(training: Training, recipe: Recipe) -> tuple[CalibratedModel, Choice]:
+    bands = Bands(training.geometry)
+    structure = fit_structure(training, recipe, bands)
+    # Distributions and spectra settle long before a large cohort is used up.
+    enough = int(np.clip(10**8 // training.scans.n_voxels, 200, 1000))
+    some = training.subset(at_most(training.labels, training.people, enough, np.random.default_rng(0)))
+    scores, residuals = _split(some, structure.axes)
+    texture, traits = fit_texture(replace(some, scans=residuals), structure.mean, structure.axes, bands)
+    copulas = fit_copulas(np.hstack([scores, traits @ _STEPS]), some.labels, len(some.classes))
+    shared = (structure.mean, structure.offsets, structure.axes, structure.choice.n_components)
+    model = CalibratedModel(*shared, copulas, texture, Limits.of(some))
+    if training.nonnegative:
+        trials = [(trial % len(copulas), np.random.default_rng(trial)) for trial in range(N_TRIALS)]
+        deviations = np.vstack([model.deviations(np.array([label]), [rng]) for label, rng in trials])
+        means = model.mean + model.offsets[[label for label, _ in trials]]
+        model = replace(model, limits=model.limits.keeping_variance(deviations, means))
+    return model, structure.choice
+
+
+def _split(training: Training, axes: Array) -> tuple[Array, Scans]:
+    """Each scan's departure from its class's mean, as scores on the axes and the residual that they leave."""
+    scans, averaging = training.scans, mean_weights(training.labels, len(training.classes))
+    scores = scans.project(axes, scans.mean)
+    scores -= (averaging @ scores)[training.labels]
+    maps = np.vstack([axes, scans.combine(averaging)])
+    loadings = np.hstack([scores, training.indicators]).astype(np.float32)
+
+    def residual(block: Array, rows: Array, voxels: slice) -> Array:
+        block -= scans.mean[voxels]
+        block -= loadings[rows] @ maps[:, voxels]
+        return block
+
+    return scores, scans.adjusted(residual)
