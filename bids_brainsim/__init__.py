@@ -7,14 +7,31 @@ from bids_brainsim.errors import BrainSimError
 from bids_brainsim.version import __version__
 
 if TYPE_CHECKING:
+    from bids_brainsim.api.augment import Augmenter, SyntheticBatches
     from bids_brainsim.api.cohort import Cohort, load_cohort
     from bids_brainsim.api.evaluate import evaluate
     from bids_brainsim.api.simulator import BrainSimulator
 
-__all__ = ["BrainSimError", "BrainSimulator", "Cohort", "__version__", "evaluate", "load_cohort"]
+__all__ = [
+    "Augmenter",
+    "BrainSimError",
+    "BrainSimulator",
+    "Cohort",
+    "SyntheticBatches",
+    "__version__",
+    "evaluate",
+    "load_cohort",
+]
 
 # Imported on first use, so that the command line starts quickly.
-_MODULES = {"BrainSimulator": "simulator", "Cohort": "cohort", "evaluate": "evaluate", "load_cohort": "cohort"}
+_MODULES = {
+    "Augmenter": "augment",
+    "SyntheticBatches": "augment",
+    "BrainSimulator": "simulator",
+    "Cohort": "cohort",
+    "evaluate": "evaluate",
+    "load_cohort": "cohort",
+}
 
 
 def __getattr__(name: str) -> Any:

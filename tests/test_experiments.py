@@ -79,7 +79,7 @@ def test_the_gram_matrix_alone_gives_what_the_voxels_do(model):
     training, labels = real.subset(rows), np.repeat([0, 1], counts)
     fitted = ScoreModel(training, recipe)
     paper = PaperModel(training.scans.mean, training.scans.combine(fitted.components.weights), fitted.densities(8))
-    images = paper.draw(labels, [np.random.default_rng(1)] * len(labels))
+    images = paper.draw(labels, [np.random.default_rng(1)] * len(labels), None)
     np.testing.assert_allclose(quick.gram, Pool.from_voxels(real, Scans(images), labels).gram, atol=0.01)
 
 

@@ -210,7 +210,7 @@ def test_a_request_past_the_free_disk_is_refused_at_once(dataset, output, monkey
 @pytest.mark.parametrize(
     ("limit", "value", "options", "code", "message"),
     [
-        ("model.sampling.MAX_SUBJECTS", 1_000_000, ["-n", 500_001], 64, "1,000,000"),
+        ("model.request.MAX_SUBJECTS", 1_000_000, ["-n", 500_001], 64, "1,000,000"),
         ("dataset.selection.MAX_SCANS", 11, [], 65, "limit of 11"),
         ("images.reading.MAX_VOXELS", 1000, [], 65, "limit of 1,000 voxels"),
         ("workflow.budget.PAIR_BYTES", 10**7, ["--mem-mb", 500], 64, "12 scans need"),

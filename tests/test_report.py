@@ -141,14 +141,14 @@ def test_markdown_keeps_text_as_text(full, tmp_path):
 @pytest.mark.parametrize(
     "choice",
     [
-        Choice(1, "a new rule"),
-        Choice(1, "a new rule", "Flat", (1,), (0.0,)),
-        Choice(3, "a new rule", "Broken", (1, 3, 400), (-np.inf, 0.7, 0.9), (0.6, 0.8)),
+        Choice(1, "the detail budget"),
+        Choice(1, "the detail budget", "Flat", (1,), (0.0,)),
+        Choice(3, "the detail budget", "Broken", (1, 3, 400), (-np.inf, 0.7, 0.9), (0.6, 0.8)),
     ],
 )
 def test_any_choice_of_components_is_shown(lone, tmp_path, choice):
     page = documents(replace(lone, population=replace(lone.population, choice=choice)), tmp_path)["docs/report.html"]
-    assert "L was chosen by a new rule." in page
+    assert "held at most 2%" in page
     assert ('<path class="chosen"' in page) == bool(choice.candidates)
     assert not re.search(r"\b(nan|inf)\b", re.sub(r'src="[^"]*"', "", page))
 

@@ -12,20 +12,23 @@ from bids_brainsim.arrays import Array
 from bids_brainsim.dataset.preparation import checked_mask, prepare, survey
 from bids_brainsim.dataset.query import Query
 from bids_brainsim.dataset.selection import select
+from bids_brainsim.dataset.tables import column_key
 from bids_brainsim.images.packed import PackedVolume
+from bids_brainsim.model.covariates.columns import CovariateTable, split_type
 from bids_brainsim.resources import available_cpus
 
 _PATHS = ("bids_filter_file", "labels", "reference_mask", "mask")
-_LISTS = ("participant_label", "session_label", "classes")
+_LISTS = ("participant_label", "session_label", "classes", "covariates")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Cohort:
-    """Images (nibabel images, or the rows of an array), their class labels and, if real, the person of each."""
+    """Nibabel images or the rows of an array, their class labels, the person of each if real, and any covariates."""
 
     images: Any
     labels: Array
     groups: Array | None = None
+    covariates: dict[str, Array] | None = None
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -59,7 +62,14 @@ def load_cohort(bids_dir: str | os.PathLike[str], **options: Any) -> Cohort:
         [volumes[row].image(selection.grid) for row in rows],
         np.array([item.scan.label for item in selection.readable]),
         np.array([item.scan.subject for item in selection.readable]),
+        _named(selection.covariates, options["covariates"]) if selection.covariates else None,
     )
+
+
+def _named(table: CovariateTable, asked: Sequence[str]) -> dict[str, Array]:
+    """A type that the user declared stays on the name, so that `fit` reads the column the same way."""
+    types = {column_key(name): f":{declared}" for name, declared in map(split_type, asked) if declared}
+    return {name + types.get(column_key(name), ""): values for name, values in table.shown().items()}
 
 
 def _texts(value: str | Sequence[object]) -> tuple[str, ...]:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from bids_brainsim.api.cohort import Cohort
-from bids_brainsim.api.inputs import as_collection, as_training
+from bids_brainsim.api.inputs import as_collection, as_rows, as_training
 from bids_brainsim.arrays import Array
 from bids_brainsim.errors import DataError, listing
 from bids_brainsim.evaluation.audit import FEWEST_UNSEEN, TOO_ALIKE, count_people, design_of, halves, measure, summarize
@@ -49,7 +49,7 @@ def evaluate(
         raise DataError(f"The synthetic class {listing(sorted(unknown))} is not among the training classes.")
     if len(names) < FEWEST_UNSEEN or count_people(real.people[members]) < FEWEST_PEOPLE:
         raise DataError(f"Give at least {FEWEST_UNSEEN} synthetic scans, and {FEWEST_PEOPLE} people for training.")
-    scans = Scans(form.rows_of(drawn, real.geometry, threads), threads)
+    scans = Scans(as_rows(drawn, form, real.geometry, threads), threads)
     pool = Pool.from_voxels(real, scans, np.searchsorted(real.classes, names))
     comparison = Comparison(real, scans, pool, members, outsiders, known)
     try:

@@ -1,13 +1,14 @@
-"""The one boundary where users' paths, images and arrays become a matrix, and where it becomes images again."""
+"""The one boundary where users' paths, images and arrays become a matrix."""
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import Any
 
 import nibabel as nib
 import numpy as np
 
+from bids_brainsim.api.form import Form
 from bids_brainsim.arrays import Array
 from bids_brainsim.errors import DataError
 from bids_brainsim.images.grid import Grid, commonest_grid
@@ -16,6 +17,7 @@ from bids_brainsim.images.packed import PackedVolume, packed_in
 from bids_brainsim.images.reading import finite
 from bids_brainsim.images.sources import Volume, flatten, read_mask, reorientation
 from bids_brainsim.images.survey import Coverage, geometry_of
+from bids_brainsim.model.covariates.columns import CovariateTable
 from bids_brainsim.model.scans import Scans
 from bids_brainsim.model.training import ONE_CLASS, Geometry, Training
 from bids_brainsim.parallel import thread_map
@@ -23,41 +25,44 @@ from bids_brainsim.parallel import thread_map
 UNKNOWN_MM = 4.0
 
 
-@dataclass(frozen=True, eq=False)
-class Form:
-    """How images were given: on `grid`, or as an array of which `columns` are modelled."""
-
-    grid: Grid | None = None
-    columns: Array | None = None
-
-    def restore(self, rows: Array, geometry: Geometry) -> Any:
-        """(subjects, voxels) rows in the form that was given."""
-        if self.grid is not None:
-            bits = np.packbits(geometry.mask)
-            return [PackedVolume(bits, row).image(self.grid) for row in rows]
-        if self.columns is None or self.columns.all():
-            return rows
-        whole = np.zeros((len(rows), len(self.columns)), np.float32)
-        whole[:, self.columns] = rows
-        return whole
-
-    def rows_of(self, images: Array | list[Any], geometry: Geometry, threads: int) -> Any:
-        """Further scans, given in the same form, as (subjects, voxels) rows."""
-        if self.grid is not None and isinstance(images, list):
-            packed = dict(enumerate(packed_volumes(volumes_of(images), self.grid, threads)))
-            return stack(packed.pop, len(images), geometry.mask.ravel(), threads)[0].matrix
-        if self.columns is not None and isinstance(images, np.ndarray) and images.shape[1] == len(self.columns):
-            return images.compress(self.columns, axis=1)
-        raise DataError("The scans must all be images on one grid, or all be arrays with the same columns.")
-
-
-def as_training(images: Any, labels: Any, groups: Any, mask: Any, threads: int) -> tuple[Training, Form]:
+def as_training(
+    images: Any, labels: Any, groups: Any, mask: Any, threads: int, covariates: Any = None
+) -> tuple[Training, Form]:
     images = as_collection(images)
     names = _per_scan(labels, "labels", len(images)) if labels is not None else [ONE_CLASS] * len(images)
     people = _per_scan(range(len(images)) if groups is None else groups, "groups", len(images))
+    table = None
+    if covariates is not None:
+        cells, places = text_columns(covariates, "covariates")
+        if len(places) != len(images):
+            raise DataError(f"There are {len(images)} scans, but {len(places)} rows of covariates. Give one for each.")
+        table = CovariateTable.of(cells, names, places if groups is None else people)
     read = _from_array if isinstance(images, np.ndarray) else _from_images
     scans, geometry, nonnegative, form = read(images, names, mask, threads)
-    return Training.of(scans, names, people, geometry, nonnegative), form
+    return replace(Training.of(scans, names, people, geometry, nonnegative), covariates=table), form
+
+
+def as_rows(images: Array | list[Any], form: Form, geometry: Geometry, threads: int) -> Any:
+    """Further scans, given in the same form, as (subjects, voxels) rows."""
+    if form.grid is not None and isinstance(images, list):
+        packed = dict(enumerate(packed_volumes(volumes_of(images), form.grid, threads)))
+        return stack(packed.pop, len(images), geometry.mask.ravel(), threads)[0].matrix
+    if form.grid is None and isinstance(images, np.ndarray) and images.shape[1] == len(form.columns):
+        return images.compress(form.columns, axis=1)
+    raise DataError("The scans must all be images on one grid, or all be arrays with the same columns.")
+
+
+def text_columns(table: Any, what: str) -> tuple[dict[str, list[str]], list[str]]:
+    """A data frame or a dict of columns as text, with "" for a missing value; and a name for each row."""
+    columns = {str(name): np.asarray(values) for name, values in table.items()} if hasattr(table, "items") else {}
+    shapes = {values.shape for values in columns.values()}
+    if len(shapes) != 1 or len(shape := shapes.pop()) != 1:
+        raise DataError(f"Give the {what} as a data frame, or as a dict of columns of one length.")
+    return {name: _texts(values) for name, values in columns.items()}, [f"row {row}" for row in range(shape[0])]
+
+
+def _texts(values: Array) -> list[str]:
+    return ["" if value is None or str(value) in ("nan", "<NA>") else str(value) for value in values.tolist()]
 
 
 def as_collection(images: Any) -> Array | list[Any]:
@@ -94,8 +99,8 @@ def _per_scan(values: Any, what: str, n_scans: int) -> list[str]:
     array = np.asarray(values)
     if array.shape != (n_scans,):
         raise DataError(f"There are {n_scans} scans, but {what} has shape {array.shape}. Give one for each scan.")
-    texts = [str(value) for value in array.tolist()]
-    if any(value is None for value in array.tolist()) or {"nan", "<NA>"} & set(texts):
+    texts = _texts(array)
+    if "" in texts:
         raise DataError(f"Some {what} are missing. Leave those scans out.")
     return texts
 
@@ -109,7 +114,7 @@ def _from_images(images: Any, names: list[str], mask: Any, threads: int) -> tupl
         coverage.add(name, packed[row].present(grid.n_voxels))
     inside = coverage.mask() if mask is None else read_mask(mask, grid)
     scans, nonnegative = stack(packed.pop, len(names), inside, threads)
-    return scans, geometry_of(inside, grid), nonnegative, Form(grid=grid)
+    return scans, geometry_of(inside, grid), nonnegative, Form(grid, [], scans.n_voxels)
 
 
 def _from_array(array: Any, names: list[str], mask: Any, threads: int) -> tuple[Scans, Geometry, bool, Form]:
@@ -127,4 +132,5 @@ def _from_array(array: Any, names: list[str], mask: Any, threads: int) -> tuple[
         raise DataError("Every scan is blank, so there is nothing to model.")
     matrix = array if columns.all() else array.compress(columns, axis=1)
     geometry = Geometry(place.volume(columns), place.spacing)
-    return Scans(matrix, threads), geometry, bool(matrix.min() >= 0), Form(columns=columns)
+    form = Form(None, np.flatnonzero(~columns).tolist(), matrix.shape[1])
+    return Scans(matrix, threads), geometry, bool(matrix.min() >= 0), form

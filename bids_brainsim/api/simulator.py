@@ -1,7 +1,10 @@
 """The scikit-learn estimator."""
 
-from collections.abc import Mapping
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, replace
 from numbers import Integral
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -9,14 +12,21 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from bids_brainsim.api.cohort import Cohort
-from bids_brainsim.api.inputs import as_training
+from bids_brainsim.api.form import Form
+from bids_brainsim.api.inputs import as_training, text_columns
+from bids_brainsim.api.saved import SavedModel
+from bids_brainsim.arrays import Array
 from bids_brainsim.errors import UsageError
 from bids_brainsim.model.batches import new_seed
 from bids_brainsim.model.copies import CopyGuard
 from bids_brainsim.model.population import fit_population
-from bids_brainsim.model.recipe import MODELS, Recipe
-from bids_brainsim.model.sampling import Sampler, subject_counts
+from bids_brainsim.model.recipe import Recipe
+from bids_brainsim.model.request import Design, Planted, Request
+from bids_brainsim.model.sampling import Sampler
 from bids_brainsim.resources import available_cpus
+
+# The class, a map (a path, an image, or for arrays one weight a column), and the percentage.
+Effect = tuple[Any, Any, float]
 
 
 class BrainSimulator(BaseEstimator):
@@ -24,7 +34,7 @@ class BrainSimulator(BaseEstimator):
 
     Parameters
     ----------
-    model : as the command line's --model.
+    model, decomposition, standardize : as on the command line.
     n_components : L, the number of eigenbrains: a number, "all" or "auto".
     mask : a path or image. For images, the voxels to model; for an array, where its columns lie.
     random_state : the seed. By default one is drawn at `fit`, and kept as `seed_`.
@@ -32,43 +42,106 @@ class BrainSimulator(BaseEstimator):
     Attributes
     ----------
     classes_, n_components_, seed_ : the labels, the L used and the seed used.
+    evaluation_ : the audit that a loaded model carries.
     """
 
     def __init__(
-        self, model: str = MODELS[0], n_components: int | str = "auto", *, mask: Any = None, random_state: Any = None
+        self,
+        model: str = Recipe.model,
+        n_components: int | str = Recipe.n_components,
+        *,
+        decomposition: str = Recipe.decomposition,
+        standardize: bool = Recipe.standardize,
+        mask: Any = None,
+        random_state: Any = None,
     ) -> None:
         self.model = model
         self.n_components = n_components
+        self.decomposition = decomposition
+        self.standardize = standardize
         self.mask = mask
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any = None, groups: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, groups: Any = None, covariates: Any = None) -> Self:
         """Fit to registered, normalized scans: paths, nibabel images or a (subjects, voxels) array.
 
-        `y` gives each scan's class, and `groups` its person where people have several scans.
+        `y` gives each scan's class, and `groups` its person where people have several scans. `covariates` is a
+        data frame, or a dict of columns.
         """
-        recipe, seed = Recipe(self.model, self.n_components), seed_from(self.random_state)
-        training, self.form_ = as_training(X, y, groups, self.mask, available_cpus())
-        self.population_ = fit_population(training, recipe)
-        self.guard_ = CopyGuard.of(training)
-        self.classes_ = np.array(training.classes) if y is None else np.unique(np.asarray(y))
-        self.n_components_, self.seed_ = self.population_.n_components, seed
-        return self
+        recipe = Recipe(self.model, self.n_components, self.decomposition, self.standardize)
+        seed = seed_from(self.random_state)
+        training, form = as_training(X, y, groups, self.mask, available_cpus(), covariates)
+        given = training.classes if y is None else np.unique(np.asarray(y)).tolist()
+        labels = sorted(given, key=lambda label: training.classes.index(str(label)))
+        saved = SavedModel(fit_population(training, recipe), labels, form.grid, form.blank)
+        return self._adopt(saved, seed, CopyGuard.of(training))
 
-    def sample(self, n_subjects: int | Mapping[Any, int] | None = None, *, random_state: Any = None) -> Cohort:
+    def sample(
+        self,
+        n_subjects: int | Mapping[Any, int] | None = None,
+        *,
+        design: Any = None,
+        null: bool = False,
+        effects: Iterable[Effect] = (),
+        random_state: Any = None,
+    ) -> Cohort:
         """Draw `n_subjects` of each class, or a number by class; by default as many as each real class has.
 
+        `design` lists the subjects instead: a data frame or dict with a "class" column and every covariate. `null`
+        gives all classes one distribution, and `effects` plants (class, map, percent) changes.
         The same seed always gives the same subjects. Pass another `random_state` for others.
         """
+        sampler = self.sampler(n_subjects, design, null, effects, random_state)
+        names, covariates = sampler.table()
+        images = self.form_.restore(sampler.matrix(available_cpus()), self.population_.geometry)
+        return Cohort(images, self.labels_of(names), covariates=covariates or None)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fit as one .npz file that holds no person's row. A pickled estimator does hold real voxels."""
+        self.sampler().require_no_copies(available_cpus())
+        self._saved.write(Path(path))
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str], random_state: Any = None) -> Self:
+        """A fitted simulator, from `save` or --save-model."""
+        saved = SavedModel.read(Path(path))
+        return cls(**asdict(saved.population.recipe), random_state=random_state)._adopt(saved, seed_from(random_state))
+
+    def sampler(
+        self,
+        n_subjects: int | Mapping[Any, int] | None = None,
+        design: Any = None,
+        null: bool = False,
+        effects: Iterable[Effect] = (),
+        random_state: Any = None,
+    ) -> Sampler:
+        """What `sample` draws with, for code that draws batch by batch."""
         check_is_fitted(self)
         population = self.population_
         if isinstance(n_subjects, Mapping):
             n_subjects = {str(label): count for label, count in n_subjects.items()}
-        counts = subject_counts(n_subjects, dict(zip(population.classes, population.class_sizes, strict=True)))
-        sampler = Sampler(population, self.seed_ if random_state is None else seed_from(random_state), self.guard_)
-        images = self.form_.restore(sampler.matrix(counts, available_cpus()), population.geometry)
-        names = [str(label) for label in self.classes_.tolist()]
-        return Cohort(images, self.classes_[np.repeat([names.index(name) for name in counts], list(counts.values()))])
+        if design is not None:
+            cells, places = text_columns(design, "design")
+            design = Design.of(cells, places, "class", population.classes, population.columns)
+        planted = [Planted(str(name), self.form_.weights_of(where), percent) for name, where, percent in effects]
+        request = Request.of(population.sizes, n_subjects, design, null, planted)
+        modelled = self.form_.modelled(population.geometry)
+        request = replace(request, effects=tuple(effect.within(modelled) for effect in planted))
+        return Sampler(
+            population, self.seed_ if random_state is None else seed_from(random_state), self.guard_, request
+        )
+
+    def labels_of(self, names: Iterable[str]) -> Array:
+        """The user's labels for classes named as text."""
+        label_of = dict(zip(self.population_.classes, self._saved.labels, strict=True))
+        return np.array([label_of[name] for name in names], self.classes_.dtype)
+
+    def _adopt(self, saved: SavedModel, seed: int, guard: CopyGuard | None = None) -> Self:
+        self._saved, self.population_, self.evaluation_ = saved, saved.population, saved.evaluation
+        self.form_ = Form(saved.grid, saved.blank, saved.population.n_voxels)
+        self.classes_, self.n_components_ = np.unique(saved.labels), saved.population.n_components
+        self.seed_, self.guard_ = seed, guard
+        return self
 
 
 def seed_from(random_state: Any) -> int:

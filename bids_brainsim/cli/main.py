@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import fields
 from typing import Any
 
+from bids_brainsim.cli import values
 from bids_brainsim.cli.console import run_command, set_verbosity
 from bids_brainsim.cli.parser import parse
 from bids_brainsim.dataset.query import Query
@@ -33,6 +34,7 @@ def settings_of(options: argparse.Namespace) -> Settings:
 
     given = {name: tuple(value) if isinstance(value, list) else value for name, value in vars(options).items()}
     given["seed"] = new_seed() if options.seed is None else options.seed
+    given["effects"] = tuple(values.effect(*words) for words in options.effects or ())
     given["nprocs"] = options.nprocs or available_cpus()
     given["mem_mb"] = options.mem_mb or available_memory_mb()
 

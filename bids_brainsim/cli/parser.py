@@ -6,7 +6,7 @@ from typing import Any
 
 from bids_brainsim.cli import values
 from bids_brainsim.dataset.query import NORMALIZATIONS, Query
-from bids_brainsim.model.recipe import MODELS
+from bids_brainsim.model.recipe import DECOMPOSITIONS, MODELS
 from bids_brainsim.version import __version__
 
 # Other BIDS Apps' names for the same options. They work, but --help does not list them.
@@ -49,6 +49,7 @@ def build_parser() -> argparse.ArgumentParser:
         ("classes", _classes),
         ("intensities and voxels", _intensities),
         ("model", _model),
+        ("cohorts made to order", _orders),
         ("evaluation", _evaluation),
         ("output", _output),
         ("running", _running),
@@ -114,6 +115,31 @@ def _model(add: Any) -> None:
         help="the number of eigenbrains (default: %(default)s)",
     )
 
+    add("--decomposition", choices=DECOMPOSITIONS, default=DECOMPOSITIONS[0], help="the basis (default: %(default)s)")
+    add("--standardize", action="store_true", help="scale voxels to unit variance for the decomposition")
+    add("--save-model", type=values.path, metavar="FILE", help="keep the fitted model as one .npz file")
+    add("--from-model", type=values.path, metavar="FILE", help="draw from a saved model; BIDS_DIR is not read")
+
+
+def _orders(add: Any) -> None:
+    add(
+        "--covariates",
+        nargs="+",
+        action="extend",
+        metavar="COLUMN",
+        help="columns to condition on; COLUMN:numeric or COLUMN:categorical sets the type",
+    )
+    add("--design", type=values.path, metavar="FILE", help="a table of the subjects to draw: class and covariates")
+    add("--null", action="store_true", help="give every class the same distribution")
+    add(
+        "--effect",
+        dest="effects",
+        nargs=3,
+        action="append",
+        metavar=("CLASS", "MAP", "PERCENT"),
+        help="change a class's intensities by PERCENT where MAP is 1; may be repeated",
+    )
+
 
 def _evaluation(add: Any) -> None:
     add(
@@ -143,5 +169,6 @@ def _running(add: Any) -> None:
     add("--nprocs", type=values.positive, metavar="N", help="threads to use (default: the job's CPUs)")
     add("--mem-mb", type=values.positive, metavar="MB", help="memory to plan for (default: the job's limit)")
     add("-w", "--work-dir", type=values.path, metavar="DIR", help="keep work here, real images too, to resume from")
+    add("--use-plugin", type=values.path, metavar="FILE", help="YAML that names a Nipype cluster plugin")
     add("-v", "--verbose", action="count", default=0, help="show times, and the traceback of an unexpected error")
     add("-q", "--quiet", action="store_true", help="show only warnings and errors")

@@ -45,6 +45,15 @@ def components(text: str) -> int | str:
     return text if text in ("auto", "all") else positive(text)
 
 
+def effect(name: str, map_file: str, percent: str) -> tuple[str, Path, float]:
+    try:
+        return name, path(map_file), float(percent)
+    except (ValueError, argparse.ArgumentTypeError):
+        raise UsageError(
+            f"--effect takes a class, an image and a number such as -15, not {map_file} {percent}."
+        ) from None
+
+
 class Counts(argparse.Action):
     """One number, or CLASS=N pairs, which add up over repeats of the option."""
 

@@ -1,9 +1,8 @@
 """The names and sidecars of the synthetic dataset. Nothing is copied from the input but what `Kind` allows."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +13,7 @@ from bids_brainsim.errors import UsageError, listing
 from bids_brainsim.images.grid import Grid
 from bids_brainsim.images.writing import write_volume
 from bids_brainsim.model.population import Population
+from bids_brainsim.model.sampling import Sampler
 from bids_brainsim.version import __version__
 
 APP = "bids-brainsim"
@@ -43,46 +43,64 @@ def _column_name(name: str) -> str:
     return name.lower() if name == "Description" else name
 
 
+def truth_path(number: int) -> str:
+    return f"docs/truth/effect-{number + 1}.nii.gz"
+
+
 @dataclass(frozen=True, eq=False)
 class Derivatives:
-    """Writes the subjects that `counts` asks for, numbered class after class."""
+    """Writes the subjects that the sampler's request asks for."""
 
     root: Path
     kind: Kind
     grid: Grid
-    population: Population
-    counts: Mapping[str, int]
-    seed: int
+    sampler: Sampler
 
-    def participant(self, name: str, draw: int) -> str:
-        return f"sub-synth{self._before[name] + draw:0{max(4, len(str(sum(self.counts.values()))))}d}"
+    @property
+    def population(self) -> Population:
+        return self.sampler.population
+
+    def participant(self, position: int) -> str:
+        return f"sub-synth{position + 1:0{max(4, len(str(self.sampler.request.total)))}d}"
 
     def sidecar_path(self, name: str, draw: int) -> Path:
         """It is written after its image, so it marks a subject as complete."""
-        subject = self.participant(name, draw)
+        subject = self.participant(self.sampler.positions[name][draw - 1])
         return self.root / subject / self.kind.datatype / f"{subject}_{self._name_after_subject}.json"
 
     def write_subject(self, name: str, draw: int, values: Array) -> None:
         sidecar = self.sidecar_path(name, draw)
         sidecar.parent.mkdir(parents=True, exist_ok=True)
-        write_volume(sidecar.with_suffix(".nii.gz"), self.population.geometry.volume(values).T, self.grid)
+        self._write_image(sidecar.with_suffix(".nii.gz"), values)
         write_json(sidecar, {**self._common_sidecar, "Class": name, "Draw": draw})
 
+    def write_truth(self) -> None:
+        for number, effect in enumerate(self.sampler.request.effects):
+            (path := self.root / truth_path(number)).parent.mkdir(parents=True, exist_ok=True)
+            self._write_image(path, effect.weights)
+
     def write_tables(self) -> None:
-        column = _column_name(self.kind.class_column)
-        write_tsv(self.root / "participants.tsv", ["participant_id", column], self._rows())
-        levels = {name: f"Synthetic subjects drawn for class {name}" for name, count in self.counts.items() if count}
-        described = {
-            "Description": "Synthetic subjects. No row stands for a real person.",
+        names, covariates = self.sampler.table()
+        levels = {name: f"Synthetic subjects drawn for class {name}" for name in dict.fromkeys(names)}
+        described: dict[str, dict[str, Any]] = {
             "participant_id": {"Description": "Identifier of a synthetic subject"},
-            column: {"Description": "The class that the subject was drawn for", "Levels": levels},
+            _column_name(self.kind.class_column): {"Description": "The class that it was drawn for", "Levels": levels},
         }
-        write_json(self.root / "participants.json", described)
+        for column in self.population.columns:
+            own = {"Levels": {level: f"{column.name} {level}" for level in column.levels}} if column.levels else {}
+            described[_column_name(column.name)] = {
+                "Description": f"Synthetic {column.name}, which shaped the image",
+                **own,
+            }
+        cells = (map(self.participant, range(len(names))), names, *(values.tolist() for values in covariates.values()))
+        write_tsv(self.root / "participants.tsv", list(described), zip(*cells, strict=True))
+        about = "Synthetic subjects. No row stands for a real person."
+        write_json(self.root / "participants.json", {"Description": about, **described})
         if self._standard_entities is None:
             (self.root / ".bidsignore").write_text(f"*_{self._suffix}.nii.gz\n*_{self._suffix}.json\n")
 
     def description(self, given: Mapping[str, Any]) -> dict[str, Any]:
-        how = f"Model {self.population.recipe.model}, L = {self.population.n_components}, seed {self.seed}"
+        how = f"Model {self.population.recipe.model}, L = {self.population.n_components}, seed {self.sampler.seed}"
         return {
             "Name": "Synthetic brain images",
             **given,
@@ -92,13 +110,28 @@ class Derivatives:
             "SourceDatasets": [{"Version": "n/a"}],
         }
 
-    def _rows(self) -> Iterator[Sequence[object]]:
-        for name, count in self.counts.items():
-            yield from ([self.participant(name, draw), name] for draw in range(1, count + 1))
+    def settings(self) -> dict[str, Any]:
+        """What was fitted and drawn, for settings.json."""
+        recipe, request = self.population.recipe, self.sampler.request
+        return {
+            "model": recipe.model,
+            "components": recipe.n_components,
+            "decomposition": recipe.decomposition,
+            "standardize": recipe.standardize,
+            "covariates": [column.name for column in self.population.columns],
+            "n_subjects": request.counts,
+            "design_given": request.design is not None,
+            "null": request.null,
+            "effects": self._effects,
+        }
 
-    @cached_property
-    def _before(self) -> dict[str, int]:
-        return dict(zip(self.counts, accumulate(self.counts.values(), initial=0), strict=False))
+    def _write_image(self, path: Path, values: Array) -> None:
+        write_volume(path, self.population.geometry.volume(values).T, self.grid)
+
+    @property
+    def _effects(self) -> list[dict[str, Any]]:
+        effects = enumerate(self.sampler.request.effects)
+        return [{"Class": one.name, "Map": truth_path(number), "Percent": one.percent} for number, one in effects]
 
     @property
     def _suffix(self) -> str:
@@ -134,7 +167,12 @@ class Derivatives:
             "Synthetic": True,
             "Model": self.population.recipe.model,
             "L": self.population.n_components,
-            "Seed": self.seed,
+            "Seed": self.sampler.seed,
+            "Decomposition": self.population.recipe.decomposition,
+            "Standardized": self.population.recipe.standardize,
+            "Covariates": [column.name for column in self.population.columns],
+            "Null": self.sampler.request.null,
+            "Effects": self._effects,
             "IntensityNormalization": self.kind.normalization,
             "ModelDigest": self.population.digest,
             "SoftwareVersion": __version__,

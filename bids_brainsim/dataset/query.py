@@ -21,6 +21,7 @@ class Query:
     labels: Path | None = None
     label_column: str | None = None
     classes: tuple[str, ...] = ()
+    covariates: tuple[str, ...] = ()
     min_class_size: int = 5
     normalization: str = "auto"
     reference_mask: Path | None = None

@@ -8,6 +8,7 @@ import numpy as np
 
 from bids_brainsim.arrays import Array
 from bids_brainsim.dataset import choosing, classes, finding, ids, records
+from bids_brainsim.dataset.covariates import covariate_keys, covariates_of
 from bids_brainsim.dataset.finding import Scan
 from bids_brainsim.dataset.kind import Kind, kind_of
 from bids_brainsim.dataset.query import Query
@@ -17,6 +18,7 @@ from bids_brainsim.images import frames
 from bids_brainsim.images.grid import Grid, commonest_grid
 from bids_brainsim.images.reading import ImageFile, open_image
 from bids_brainsim.images.sources import read_mask, reorientation
+from bids_brainsim.model.covariates.columns import CovariateTable
 from bids_brainsim.progress import log
 
 MAX_SCANS = 100_000
@@ -44,13 +46,15 @@ class Selection:
     kind: Kind
     reference: Array | None
     mask: Array | None
+    covariates: CovariateTable | None = None
 
 
 def select(query: Query, with_classes: bool = True) -> Selection:
     """Without classes, every matching scan is selected, and faults are listed, not raised."""
     finding.require_folder(query.bids_dir)
     sidecars = Sidecars(query.bids_dir)
-    scans, class_column = _scans(query, sidecars, with_classes)
+    scans, class_column, keys = _scans(query, sidecars, with_classes)
+    covariates = covariates_of(scans, keys, query.labels or query.bids_dir) if keys else None
     if len(scans) > MAX_SCANS:
         raise DataError(f"{len(scans):,} scans match, past the limit of {MAX_SCANS:,}. Select fewer.")
     faults: dict[Scan, BrainSimError] = {}
@@ -80,11 +84,12 @@ def select(query: Query, with_classes: bool = True) -> Selection:
         kind_of(list(opened), [sidecar for _, sidecar in opened.values()], query, class_column),
         read_mask(query.reference_mask, grid) if query.reference_mask else None,
         read_mask(query.mask, grid) if query.mask else None,
+        covariates,
     )
 
 
-def _scans(query: Query, sidecars: Sidecars, with_classes: bool) -> tuple[list[Scan], str]:
-    """The scans, and the name of the class column."""
+def _scans(query: Query, sidecars: Sidecars, with_classes: bool) -> tuple[list[Scan], str, dict[str, str]]:
+    """The scans, the name of the class column, and the covariates' names by key."""
     root, source = query.bids_dir, query.labels or query.bids_dir
     tables = [] if source.is_dir() else records.read_tables(source)
     listed = bool(tables) and records.IMAGE in tables[0].columns
@@ -97,16 +102,20 @@ def _scans(query: Query, sidecars: Sidecars, with_classes: bool) -> tuple[list[S
         scans = choosing.one_kind(finding.find_images(root, query.participant_label), query, sidecars)
     _warn_of_absent(query.participant_label, {scan.subject for scan in scans}, "sub", "--participant-label")
     _warn_of_absent(query.session_label, {scan.session or "" for scan in scans}, "ses", "--session-label")
+    one_class = (query.label_column or "").casefold() == "none"
     if not with_classes:
-        return scans, ""
-    if (query.label_column or "").casefold() == "none":
-        return classes.labelled(scans, None, query), classes.CLASS_COLUMNS[0]
+        return scans, "", {}
+    if one_class and not query.covariates:
+        return classes.labelled(scans, None, query), classes.CLASS_COLUMNS[0], {}
     tables = tables or records.read_tables(source)
+    where = tables[0].path if len(tables) == 1 else source
     columns = {key: name for table in reversed(tables) for key, name in table.columns.items()}
-    column = classes.class_column(columns, query.label_column, tables[0].path if len(tables) == 1 else source)
+    column = None if one_class else classes.class_column(columns, query.label_column, where)
+    keys = covariate_keys(query.covariates, columns, column, where)
     if not listed:
-        scans = records.joined(scans, tables, [column], query.participant_label)
-    return classes.labelled(scans, column, query), columns[column]
+        scans = records.joined(scans, tables, [*filter(None, [column]), *keys], query.participant_label)
+    name = columns[column] if column else next(name for name in classes.CLASS_COLUMNS if name not in keys)
+    return classes.labelled(scans, column, query), name, keys
 
 
 def _warn_of_absent(wanted: Sequence[str], present: set[str], prefix: str, option: str) -> None:

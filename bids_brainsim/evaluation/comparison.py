@@ -8,6 +8,7 @@ from bids_brainsim.arrays import Array
 from bids_brainsim.model.paper import ScoreModel
 from bids_brainsim.model.population import fit_population
 from bids_brainsim.model.recipe import Recipe
+from bids_brainsim.model.request import Request
 from bids_brainsim.model.sampling import Allocate, Sampler
 from bids_brainsim.model.scans import Scans
 from bids_brainsim.model.training import Training
@@ -105,14 +106,14 @@ class Generator:
     def draw(self, training: Training, counts: Array, rng: np.random.Generator) -> tuple[Scans, Array, int]:
         """Synthetic scans, their labels, and the L used."""
         population = fit_population(training, self.recipe.within(len(training)))
-        sampler, threads = Sampler(population, int(rng.integers(2**31))), training.scans.threads
-        matrix = sampler.matrix(dict(zip(training.classes, counts.tolist(), strict=True)), threads, self.allocate)
+        request, threads = Request(dict(zip(training.classes, counts.tolist(), strict=True))), training.scans.threads
+        matrix = Sampler(population, int(rng.integers(2**31)), None, request).matrix(threads, self.allocate)
         return Scans(matrix, threads), np.repeat(np.arange(len(counts)), counts), population.n_components
 
     def pool(self, real: Training, rows: Array, counts: Array, rng: np.random.Generator) -> Pool:
         """All of `real`, and synthetic scans from a model fitted to its `rows`."""
         gram, recipe = real.scans.gram, self.recipe.within(len(rows))
-        if not recipe.is_paper_model:
+        if not recipe.is_paper_model or recipe.decomposition != "pca" or recipe.standardize or real.covariates:
             return Pool.from_voxels(real, *self.draw(real.subset(rows), counts, rng)[:2])
         # Such a model's images are weighted sums of the real scans, but for clipping, so no voxel is needed.
         model, labels = ScoreModel(real.subset(rows), recipe), np.repeat(np.arange(len(counts)), counts)

@@ -1,5 +1,6 @@
 """The evaluation's results, as evaluation.json holds them."""
 
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from math import inf
 from typing import Any, NamedTuple
@@ -61,6 +62,11 @@ class Evaluation:
     @property
     def verdicts(self) -> dict[str, Verdict]:
         return verdicts_on(self.figures, self.reason, self.design.get("classes", 2))
+
+    @classmethod
+    def from_json(cls, content: Mapping[str, Any]) -> "Evaluation":
+        figures = {name: Figure(**numbers) for name, numbers in content["figures"].items()}
+        return cls(figures, content["reason"], content["design"], content["experiments"])
 
     def to_json(self) -> dict[str, Any]:
         return {

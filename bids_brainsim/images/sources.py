@@ -72,3 +72,15 @@ def read_mask(source: Any, grid: Grid) -> Array:
         name = source if isinstance(source, str | os.PathLike) else "The mask"
         raise DataError(f"{name} marks no voxel of the scans' grid ({grid}). Give a mask in the scans' space.")
     return mask
+
+
+def read_effect_map(source: Any, grid: Grid) -> Array:
+    return require_weights(
+        read_map(source, grid), source if isinstance(source, str | os.PathLike) else "The effect map"
+    )
+
+
+def require_weights(values: Array, name: object) -> Array:
+    if not np.abs(values).max() <= 1.001:
+        raise DataError(f"{name} has values up to {np.abs(values).max():g}. Scale it so that 1 means the full effect.")
+    return values

@@ -22,7 +22,8 @@ def shrunk_effects(
     """
     scans = training.scans
     known = span_of(np.column_stack([np.ones(len(scans)), nuisance]))
-    design = residual(design, known)
+    free = residual(design, known)
+    design = free * (np.linalg.norm(free, axis=0) > 1e-8 * np.linalg.norm(design, axis=0))
     contrasts, trust = trusted_contrasts(training, design, known)
     if not len(trust):
         return np.zeros((design.shape[1], scans.n_voxels), np.float32)

@@ -1,7 +1,7 @@
 """The models of Martinez-Murcia et al. (2017): eigenbrains, and a density of scores for each class."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from bids_brainsim.arrays import Array
 from bids_brainsim.model import selection
 from bids_brainsim.model.batches import padded_product
 from bids_brainsim.model.densities import DENSITIES, Density, KernelDensity
+from bids_brainsim.model.ica import ica_mixing
 from bids_brainsim.model.pca import Components
 from bids_brainsim.model.recipe import Recipe
 from bids_brainsim.model.selection import Choice
@@ -21,12 +22,12 @@ class PaperModel:
     eigenbrains: Array
     densities: tuple[Density, ...]
 
-    def draw(self, labels: Array, streams: Sequence[np.random.Generator]) -> Array:
+    def draw(self, labels: Array, streams: Sequence[np.random.Generator], shifts: Array | None) -> Array:
         normals = [stream.standard_normal((1, len(self.eigenbrains))) for stream in streams]
         scores = np.vstack([self.densities[label].transform(z) for label, z in zip(labels, normals, strict=True)])
         images = padded_product(scores, self.eigenbrains)
         images += self.mean
-        return images
+        return images if shifts is None else np.add(images, shifts, out=images)
 
 
 class ScoreModel:
@@ -70,7 +71,17 @@ class ScoreModel:
 
 
 def fit_paper_model(training: Training, recipe: Recipe) -> tuple[PaperModel, Choice]:
-    model = ScoreModel(training, recipe)
+    scans = training.scans
+    model = ScoreModel(
+        replace(training, scans=scans.standardized(scans.sd)) if recipe.standardize else training, recipe
+    )
     choice = model.choose()
-    eigenbrains = training.scans.combine(model.components.first(choice.n_components).weights)
-    return PaperModel(training.scans.mean, eigenbrains, model.densities(choice.n_components)), choice
+    components = model.components.first(choice.n_components)
+    # The weights apply to the scans as they are, so standardized components come back in the scans' own units.
+    weights = components.weights
+    if recipe.decomposition == "pca":
+        return PaperModel(scans.mean, scans.combine(weights), model.densities(choice.n_components)), choice
+    mixing = ica_mixing(components.scores)
+    sources = np.linalg.solve(mixing.T, components.scores.T).T
+    densities = tuple(DENSITIES[recipe.model].fit(sources[own > 0]) for own in training.indicators.T)
+    return PaperModel(scans.mean, scans.combine(mixing @ weights), densities), choice

@@ -1,15 +1,18 @@
 """A fitted model of a cohort, whichever kind it is."""
 
-import hashlib
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, fields, is_dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Protocol
 
 import numpy as np
 
 from bids_brainsim.arrays import Array
+from bids_brainsim.model.calibrated.limits import Limits
 from bids_brainsim.model.calibrated.model import fit_calibrated
+from bids_brainsim.model.codec import digest_of, encode
+from bids_brainsim.model.covariates.columns import Column
+from bids_brainsim.model.covariates.conditioning import Conditioning, condition
 from bids_brainsim.model.paper import fit_paper_model
 from bids_brainsim.model.recipe import Recipe
 from bids_brainsim.model.selection import Choice
@@ -25,8 +28,8 @@ class ImageModel(Protocol):
     def eigenbrains(self) -> Array:
         """(L, voxels)."""
 
-    def draw(self, labels: Array, streams: Sequence[np.random.Generator]) -> Array:
-        """One batch, (draws, voxels). Each image depends on its own class and stream alone."""
+    def draw(self, labels: Array, streams: Sequence[np.random.Generator], shifts: Array | None) -> Array:
+        """One batch, (draws, voxels). Each image depends only on its class, its stream and what `shifts` adds to it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,39 +43,36 @@ class Population:
     nonnegative: bool
     model: ImageModel
     choice: Choice
+    conditioning: Conditioning | None
 
     @property
     def n_components(self) -> int:
-        return len(self.model.eigenbrains)
+        return self.choice.n_components
 
     @property
     def n_voxels(self) -> int:
-        return self.model.eigenbrains.shape[1]
+        return len(self.model.mean)
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        return dict(zip(self.classes, self.class_sizes, strict=True))
+
+    @property
+    def columns(self) -> tuple[Column, ...]:
+        return self.conditioning.distribution.columns if self.conditioning else ()
 
     @cached_property
     def digest(self) -> str:
         """Identifies the fitted values."""
-        digest = hashlib.sha256()
-        for leaf in _leaves((self.classes, self.geometry, self.nonnegative, self.model)):
-            digest.update(np.ascontiguousarray(leaf).data if isinstance(leaf, np.ndarray) else repr(leaf).encode())
-        return digest.hexdigest()
+        return digest_of(*encode((self.classes, self.geometry, self.nonnegative, self.model, self.conditioning)))
 
 
 def fit_population(training: Training, recipe: Recipe) -> Population:
+    conditioning, adjusted = condition(training, training.covariates) if training.covariates else (None, training)
+    model: ImageModel
     if recipe.is_paper_model:
-        fit: Callable[[Training, Recipe], tuple[ImageModel, Choice]] = fit_paper_model
+        model, choice = fit_paper_model(adjusted, recipe)
     else:
-        fit = fit_calibrated
-    model, choice = fit(training, recipe)
-    sizes = tuple(training.class_sizes.tolist())
-    return Population(recipe, training.classes, sizes, training.geometry, training.nonnegative, model, choice)
-
-
-def _leaves(value: object) -> Iterator[object]:
-    if is_dataclass(value):
-        value = tuple(getattr(value, field.name) for field in fields(value))
-    if isinstance(value, tuple):
-        for item in value:
-            yield from _leaves(item)
-    else:
-        yield value
+        model, choice = fit_calibrated(adjusted, recipe, Limits.of(training))
+    cohort = (training.classes, tuple(training.class_sizes.tolist()), training.geometry, training.nonnegative)
+    return Population(recipe, *cohort, model, choice, conditioning)

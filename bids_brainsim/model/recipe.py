@@ -8,15 +8,23 @@ from bids_brainsim.errors import UsageError, listing
 PAPER_MODELS = ("mvn", "kde", "gaussian")
 MODELS = ("calibrated", *PAPER_MODELS)
 
+DECOMPOSITIONS = ("pca", "ica")
+
 
 @dataclass(frozen=True)
 class Recipe:
     model: str = MODELS[0]
     n_components: int | str = "auto"
+    decomposition: str = DECOMPOSITIONS[0]
+    standardize: bool = False
 
     def __post_init__(self) -> None:
         if self.model not in MODELS:
             raise UsageError(f"There is no model {self.model!r}. Choose from {listing(MODELS)}.")
+        if self.decomposition not in DECOMPOSITIONS:
+            raise UsageError(
+                f"There is no decomposition {self.decomposition!r}. Choose from {listing(DECOMPOSITIONS)}."
+            )
         counted = isinstance(self.n_components, Integral) and int(self.n_components) > 0
         if not counted and self.n_components not in ("auto", "all"):
             raise UsageError(f"L must be auto, all or a whole number above 0, not {self.n_components!r}.")

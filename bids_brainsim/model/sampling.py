@@ -1,22 +1,26 @@
 """Drawing synthetic subjects from a fitted population."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import chain
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 from bids_brainsim.arrays import Array
-from bids_brainsim.errors import DataError, UsageError, listing
+from bids_brainsim.errors import DataError
 from bids_brainsim.model.batches import Batch, batches, stream
 from bids_brainsim.model.copies import CopyGuard
+from bids_brainsim.model.covariates.columns import CovariateTable
 from bids_brainsim.model.population import Population
-from bids_brainsim.parallel import thread_map
+from bids_brainsim.model.request import Request
+from bids_brainsim.parallel import thread_each, thread_map
 
-MAX_SUBJECTS = 1_000_000
 ATTEMPTS = 20
+N_SCREENED = 64
+# The stream of a subject's covariates, which stay the same however often its image is drawn.
+_WHO = -1
 
 # Makes an empty float32 matrix of a given shape.
 Allocate = Callable[[tuple[int, int]], Any]
@@ -26,55 +30,87 @@ def in_memory(shape: tuple[int, int]) -> Array:
     return np.empty(shape, np.float32)
 
 
-def subject_counts(wanted: int | Mapping[str, int] | None, real: Mapping[str, int]) -> dict[str, int]:
-    """How many to draw of each class. A class that `wanted` does not name gets as many as the real one has."""
-    named = wanted if isinstance(wanted, Mapping) else {} if wanted is None else dict.fromkeys(real, wanted)
-    require_classes(named, real)
-    counts = {**real, **named}
-    if not all(isinstance(count, Integral) and count >= 0 for count in counts.values()):
-        raise UsageError(f"Numbers of subjects must be whole and not negative: {listing(named.values())}.")
-    if not 0 < sum(counts.values()) <= MAX_SUBJECTS:
-        raise UsageError(f"{sum(counts.values()):,} subjects were requested. Ask for 1 to {MAX_SUBJECTS:,} in all.")
-    return counts
-
-
-def require_classes(named: Mapping[str, object], known: Mapping[str, object]) -> None:
-    if unknown := [name for name in named if name not in known]:
-        raise UsageError(f"There is no class {listing(map(repr, unknown))}. Choose from {listing(map(repr, known))}.")
-
-
 @dataclass(frozen=True, eq=False)
 class Sampler:
+    """An image that lands close to a real scan is drawn again, up to `attempts` times in all."""
+
     population: Population
     seed: int
     guard: CopyGuard | None = None
+    request: Request = field(default_factory=Request)
+    attempts: int = ATTEMPTS
 
     def draw(self, batch: Batch) -> Array:
-        """The (draws, voxels) images of a batch. One that lands close to a real scan is drawn again."""
-        attempts = np.zeros(len(batch.draws), int)
-        for _ in range(ATTEMPTS):
-            images = self._attempt(batch, attempts)
+        """The (draws, voxels) images of a batch."""
+        population, (labels, values) = self.population, self.subjects(batch)
+        shifts = population.conditioning.shifts(labels, values) if population.conditioning else None
+        tries = np.zeros(len(labels), int)
+        for _ in range(self.attempts):
+            streams = [stream(self.seed, batch.name, k, tried) for k, tried in zip(batch.draws, tries, strict=True)]
+            images = population.model.draw(labels, streams, shifts)
+            for effect in self.request.effects:
+                if effect.name == batch.name:
+                    images *= 1 + effect.weights * np.float32(effect.percent / 100)
+            if population.nonnegative:
+                np.maximum(images, 0, out=images)
             if self.guard is None or not (close := self.guard.too_close(images)).any():
                 return images
-            attempts += close
+            tries += close
         raise DataError(
-            f"The model keeps drawing near copies of real scans of class {batch.name!r}, so nothing was produced. "
-            "Use more people or fewer components."
+            f"The model draws near copies of real scans of class {batch.name!r}, so nothing was produced or saved. "
+            "Use the default model, more people or fewer components, and check that no scan is far out of scale."
         )
 
-    def images(self, counts: Mapping[str, int], threads: int) -> Iterator[Array]:
-        """The images of every class in turn."""
-        return chain.from_iterable(thread_map(self.draw, batches(counts, self.population.n_voxels), threads))
+    def subjects(self, batch: Batch) -> tuple[Array, Array]:
+        """The class whose model draws each subject, and the subjects' (draws, columns) covariates."""
+        population, request = self.population, self.request
+        labels = np.full(len(batch.draws), population.classes.index(batch.name))
+        values = np.empty((len(labels), len(population.columns)))
+        for row, k in enumerate(batch.draws if request.null or population.conditioning else ()):
+            rng = stream(self.seed, batch.name, k, _WHO)
+            if request.null:
+                labels[row] = rng.choice(len(population.classes), p=self._shares)
+            if request.design:
+                values[row] = request.design.values[self.positions[batch.name][k - 1]]
+            elif population.conditioning:
+                values[row] = population.conditioning.distribution.draw(labels[row], rng)
+        return labels, values
 
-    def matrix(self, counts: Mapping[str, int], threads: int, allocate: Allocate = in_memory) -> Any:
-        """The same as one (subjects, voxels) matrix."""
-        matrix = allocate((sum(counts.values()), self.population.n_voxels))
-        for row, image in enumerate(self.images(counts, threads)):
-            matrix[row] = image
+    def table(self) -> tuple[Array, dict[str, Array]]:
+        """The class and covariates of every requested subject, in the request's order."""
+        names = np.empty(self.request.total, object)
+        values = np.empty((len(names), len(self.population.columns)))
+        for name, positions in self.positions.items():
+            names[positions] = name
+            if self.population.conditioning:
+                values[positions] = self.subjects(Batch(name, range(1, len(positions) + 1)))[1]
+        return names, CovariateTable(self.population.columns, values).shown()
+
+    def matrix(self, threads: int, allocate: Allocate = in_memory) -> Any:
+        """The (subjects, voxels) images of the request, in its order."""
+        matrix = allocate((self.request.total, self.population.n_voxels))
+
+        def fill(batch: Batch) -> None:
+            for k, image in zip(batch.draws, self.draw(batch), strict=True):
+                matrix[int(self.positions[batch.name][k - 1])] = image
+
+        thread_each(fill, batches(self.request.counts, self.population.n_voxels), threads)
         return matrix
 
-    def _attempt(self, batch: Batch, attempts: Array) -> Array:
-        streams = [stream(self.seed, batch.name, k, attempt) for k, attempt in zip(batch.draws, attempts, strict=True)]
-        labels = np.full(len(streams), self.population.classes.index(batch.name))
-        images = self.population.model.draw(labels, streams)
-        return np.maximum(images, 0, out=images) if self.population.nonnegative else images
+    def images(self, counts: Mapping[str, int], threads: int) -> Iterator[Array]:
+        """The first images of each class in turn."""
+        return chain.from_iterable(thread_map(self.draw, batches(counts, self.population.n_voxels), threads))
+
+    def require_no_copies(self, threads: int) -> None:
+        """A saved model draws without the guard, so it may be saved only if it shows no need of one."""
+        counts = dict.fromkeys(self.population.classes, max(N_SCREENED // len(self.population.classes), 8))
+        strict = replace(self, request=Request(), attempts=1)
+        thread_each(strict.draw, batches(counts, self.population.n_voxels), threads)
+
+    @cached_property
+    def positions(self) -> dict[str, Array]:
+        return self.request.positions()
+
+    @cached_property
+    def _shares(self) -> Array:
+        return np.array(self.population.class_sizes) / sum(self.population.class_sizes)

@@ -96,6 +96,11 @@ class Scans:
         """Inner products of the scans, less `origin`, with `maps`: (scans, maps)."""
         return self.summed(lambda block, voxels: np.subtract(block, origin[voxels], out=block) @ maps[:, voxels].T)
 
+    def standardized(self, sd: Array) -> "Scans":
+        """Divided by `sd`, voxel by voxel. Voxels that hardly vary are not blown up."""
+        weights = 1 / np.maximum(sd, np.float32(1e-3) * sd.max())
+        return self.adjusted(lambda block, _, voxels: np.multiply(block, weights[voxels], out=block))
+
     def adjusted(self, adjust: Callable[[Array, Array, slice], Array]) -> "Scans":
         """These scans as changed by `adjust(block, rows, voxels)`, without a second copy of them."""
         return Scans(_Adjusted(self, adjust), self.threads)

@@ -3,12 +3,16 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from bids_brainsim.arrays import Array
 from bids_brainsim.errors import DataError, listing
 from bids_brainsim.model.scans import Scans
+
+if TYPE_CHECKING:
+    from bids_brainsim.model.covariates.columns import CovariateTable
 
 FEWEST_PEOPLE = 3
 ONE_CLASS = "all"
@@ -43,6 +47,7 @@ class Training:
     people: Array
     geometry: Geometry
     nonnegative: bool
+    covariates: "CovariateTable | None" = None
 
     @classmethod
     def of(
@@ -79,7 +84,8 @@ class Training:
         return np.array([len(np.unique(self.people[self.labels == label])) for label in range(len(self.classes))])
 
     def subset(self, rows: Array) -> "Training":
-        return replace(self, scans=self.scans.subset(rows), labels=self.labels[rows], people=self.people[rows])
+        scans, covariates = self.scans.subset(rows), self.covariates and self.covariates.subset(rows)
+        return replace(self, scans=scans, labels=self.labels[rows], people=self.people[rows], covariates=covariates)
 
 
 def deal(labels: Array, people: Array, n_folds: int, rng: np.random.Generator) -> Array:

@@ -1,12 +1,12 @@
 """Colour scales, and the palette images that they make."""
 
 import base64
-import struct
-import zlib
+import io
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
+from PIL import Image
 
 from bids_brainsim.arrays import Array
 
@@ -60,15 +60,7 @@ def extent(values: Array) -> float:
 
 
 def _png(indices: Array, palette: Array) -> bytes:
-    def chunk(name: bytes, content: bytes) -> bytes:
-        return struct.pack(">I", len(content)) + name + content + struct.pack(">I", zlib.crc32(name + content))
-
-    height, width = indices.shape
-    rows = np.pad(indices.astype(np.uint8), ((0, 0), (1, 0)))  # Each starts with its filter type: none.
-    chunks = {
-        b"IHDR": struct.pack(">IIBBBBB", width, height, 8, 3, 0, 0, 0),  # 8 bits a pixel, into a palette.
-        b"PLTE": palette.astype(np.uint8).tobytes(),
-        b"IDAT": zlib.compress(rows.tobytes()),
-        b"IEND": b"",
-    }
-    return b"\x89PNG\r\n\x1a\n" + b"".join(chunk(*item) for item in chunks.items())
+    image, file = Image.fromarray(indices.astype(np.uint8)), io.BytesIO()
+    image.putpalette(palette.astype(np.uint8).tobytes())
+    image.save(file, "PNG")
+    return file.getvalue()

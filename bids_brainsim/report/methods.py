@@ -64,8 +64,7 @@ def methods_of(facts: Facts) -> Methods:
 
 
 def rule_sentence(population: Population) -> str:
-    rule = population.choice.rule
-    return _RULES.get(rule, f"L was chosen by {rule}.")
+    return _RULES[population.choice.rule]
 
 
 def _source(facts: Facts) -> Iterator[str]:
@@ -85,11 +84,11 @@ def _source(facts: Facts) -> Iterator[str]:
 
 def _model(population: Population) -> Iterator[str]:
     recipe = population.recipe
-    if getattr(recipe, "standardize", False):
+    if recipe.standardize:
         yield "Voxels were scaled to unit variance for the decomposition."
     yield (
         f"The {recipe.model} model was fitted, with L = {counted(population.n_components, 'eigenbrain')} from "
-        f"{_DECOMPOSITIONS[getattr(recipe, 'decomposition', 'pca')]}."
+        f"{_DECOMPOSITIONS[recipe.decomposition]}."
     )
     yield rule_sentence(population)
     yield _MODELS[recipe.model]

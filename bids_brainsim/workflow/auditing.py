@@ -11,7 +11,10 @@ from bids_brainsim.evaluation.comparison import Generator
 from bids_brainsim.evaluation.portrait import Portrait, portray
 from bids_brainsim.evaluation.results import Evaluation
 from bids_brainsim.images.matrix import DiskMatrix
+from bids_brainsim.model.copies import CopyGuard
+from bids_brainsim.model.population import Population
 from bids_brainsim.model.sampling import Sampler, in_memory
+from bids_brainsim.workflow.brief import Brief
 from bids_brainsim.workflow.fitting import Fitted, real_cohort, release_cohort
 from bids_brainsim.workflow.keys import key_of
 from bids_brainsim.workflow.reading import Plan
@@ -19,24 +22,29 @@ from bids_brainsim.workflow.run import Run
 
 
 @dataclass(frozen=True, eq=False)
-class Evidence:
+class Approved:
+    """A model that may be drawn from, with the evidence on it. One from a file has no guard."""
+
+    brief: Brief
+    population: Population
+    guard: CopyGuard | None
     evaluation: Evaluation
-    portrait: Portrait | None = None
+    portrait: Portrait | None
 
 
-def evaluate(run: Run, plan: Plan, fitted: Fitted) -> Evidence:
+def evaluate(run: Run, plan: Plan, fitted: Fitted) -> Approved:
     settings = run.settings
-    if settings.evaluate == "none":
-        evidence = Evidence(Evaluation(reason="The run had --evaluate none."))
-    else:
+    evaluation, portrait = Evaluation(reason="The run had --evaluate none."), None
+    if settings.evaluate != "none":
         key = key_of("evaluation", fitted.key, settings.evaluate, settings.seed)
-        evidence = run.once(key, "evaluation", partial(_gather, run, plan, fitted))
+        evaluation, portrait = run.once(key, "evaluation", partial(_gather, run, plan, fitted))
     release_cohort(run)
-    _require_privacy(evidence.evaluation, settings.max_membership_auc)
-    return evidence
+    require_privacy(evaluation, settings.max_membership_auc)
+    assert plan.brief is not None
+    return Approved(plan.brief, fitted.population, fitted.guard, evaluation, portrait)
 
 
-def _gather(run: Run, plan: Plan, fitted: Fitted) -> Evidence:
+def _gather(run: Run, plan: Plan, fitted: Fitted) -> tuple[Evaluation, Portrait]:
     settings, population = run.settings, fitted.population
     real, rng = real_cohort(run, plan, fitted.source), np.random.default_rng(settings.seed)
     generator = Generator(
@@ -47,14 +55,14 @@ def _gather(run: Run, plan: Plan, fitted: Fitted) -> Evidence:
     evaluation = audit(real, audited, rng)
     portrait = portray(Sampler(population, settings.seed, fitted.guard), real, settings.nprocs)
     if settings.evaluate == "quick":
-        return Evidence(evaluation, portrait)
+        return evaluation, portrait
     from bids_brainsim.evaluation.experiments import Experiments
 
     experiments = Experiments(real, generator, population.n_components, rng)
-    return Evidence(replace(evaluation, experiments=experiments.run()), replace(portrait, t_maps=experiments.t_maps))
+    return replace(evaluation, experiments=experiments.run()), replace(portrait, t_maps=experiments.t_maps)
 
 
-def _require_privacy(evaluation: Evaluation, highest: float | None) -> None:
+def require_privacy(evaluation: Evaluation, highest: float | None) -> None:
     found = evaluation.membership_auc
     if highest is not None and found is None:
         raise DataError(

@@ -1,6 +1,6 @@
 """The step that fits the model."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from weakref import WeakKeyDictionary
 
 from bids_brainsim.arrays import Array
@@ -47,7 +47,7 @@ def fit(run: Run, plan: Plan, prepared: list[Prepared]) -> Fitted:
     by_row = {row: key for part in prepared for row, key in part.keys.items()}
     source = Source([by_row[row] for row in sorted(by_row)], checked_mask(selection, [one.survey for one in prepared]))
     who = [(item.scan.subject, item.scan.label) for item in selection.readable]
-    key = key_of("fit", source.keys, who, source.mask, selection.grid.key(), recipe)
+    key = key_of("fit", source.keys, who, source.mask, selection.grid.key(), selection.covariates, recipe)
 
     if recipe.is_paper_model:
         log.warning(PAPER_MODEL_WARNING, recipe.model)
@@ -77,7 +77,9 @@ def real_cohort(run: Run, plan: Plan, source: Source) -> Training:
         threads, geometry = run.settings.nprocs, geometry_of(source.mask, selection.grid)
         scans, nonnegative = stack(lambda row: run.volumes.take(keys[row]), len(keys), source.mask, threads, spill)
         labels, people = zip(*((item.scan.label, item.scan.subject) for item in selection.readable), strict=True)
-        _COHORTS[run] = Training.of(scans, labels, people, geometry, nonnegative)
+        _COHORTS[run] = replace(
+            Training.of(scans, labels, people, geometry, nonnegative), covariates=selection.covariates
+        )
     return _COHORTS[run]
 
 

@@ -7,8 +7,9 @@ from typing import Any
 
 from bids_brainsim.dataset.finding import require_folder
 from bids_brainsim.dataset.staging import claimed
-from bids_brainsim.workflow import auditing, fitting, reading, writing
+from bids_brainsim.workflow import auditing, fitting, reading, saving, writing
 from bids_brainsim.workflow.interface import FAILURE, MapNode, Node, Step, Workflow
+from bids_brainsim.workflow.plugins import Plugin, read_plugin
 from bids_brainsim.workflow.run import Run, started
 from bids_brainsim.workflow.settings import Settings
 
@@ -35,31 +36,37 @@ def init_brainsim_wf(run: Run, n_chunks: int = 1) -> Workflow:
             workflow.connect(source, "result", node, name)
         return node
 
-    plan = add(reading.select)
-    prepared = add(reading.prepare, plan=plan)
-    if run.settings.analysis_level == "participant":
-        add(reading.give_verdicts, plan=plan, prepared=prepared)
+    if run.settings.from_model:
+        approved = add(saving.restore)
     else:
-        fitted = add(fitting.fit, plan=plan, prepared=prepared)
-        evidence = add(auditing.evaluate, plan=plan, fitted=fitted)
-        order = add(writing.stage, plan=plan, fitted=fitted, evidence=evidence)
-        add(writing.publish, plan=plan, order=order, evidence=evidence, written=add(writing.synthesize, order=order))
+        plan = add(reading.select)
+        prepared = add(reading.prepare, plan=plan)
+        if run.settings.analysis_level == "participant":
+            add(reading.give_verdicts, plan=plan, prepared=prepared)
+            return workflow
+        approved = add(auditing.evaluate, plan=plan, fitted=add(fitting.fit, plan=plan, prepared=prepared))
+    dataset = add(writing.stage, approved=approved)
+    add(writing.publish, approved=approved, dataset=dataset, written=add(writing.synthesize, dataset=dataset))
     return workflow
 
 
 def execute(settings: Settings) -> str:
     """Do the whole job, and return its summary."""
-    logging.getLogger("nipype").setLevel(logging.CRITICAL)
-    for name in ("workflow", "interface", "utils", "filemanip"):
-        logging.getLogger(f"nipype.{name}").setLevel(logging.CRITICAL)
-    if settings.output_dir.is_relative_to(settings.query.bids_dir):  # Making OUTPUT_DIR would make a missing input.
-        require_folder(settings.query.bids_dir)
+    for name in ("nipype", "nipype.workflow", "nipype.interface", "nipype.utils", "nipype.filemanip"):
+        logging.getLogger(name).setLevel(logging.CRITICAL)
+    plugin = read_plugin(settings.use_plugin) if settings.use_plugin else Plugin()
     group = settings.analysis_level == "group"
+    if group:
+        saving.require_savable(settings)
+    if settings.output_dir.is_relative_to(settings.query.bids_dir) and not settings.from_model:
+        require_folder(settings.query.bids_dir)  # Making OUTPUT_DIR would make a missing input.
     output = claimed(settings.output_dir, settings.overwrite, settings.work_dir is not None) if group else nullcontext()
     with output, started(settings) as run:
         try:
-            graph = init_brainsim_wf(run).run("Linear")
+            graph = init_brainsim_wf(run, plugin.chunks).run(plugin.name, plugin.arguments)
         except Exception as error:
-            raise run.failure or run.results.get(FAILURE) or error from None
+            raise (
+                run.failure or run.results.get(FAILURE) or (plugin.lost_job(error) if settings.use_plugin else error)
+            ) from None
         (last,) = (node for node in graph if graph.out_degree(node) == 0)
         return str(run.results.get(last.result.outputs.result))

@@ -1,19 +1,17 @@
 """The steps that read the real cohort: select, prepare, and the participant level's verdicts."""
 
 from collections import Counter
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
 
 from bids_brainsim.dataset import preparation
-from bids_brainsim.dataset.derivatives import read_user_description
 from bids_brainsim.dataset.preparation import Survey
 from bids_brainsim.dataset.selection import Selection
 from bids_brainsim.dataset.selection import select as select_scans
-from bids_brainsim.errors import DataError
+from bids_brainsim.errors import DataError, listing
 from bids_brainsim.images.packed import PackedVolume
-from bids_brainsim.model.sampling import subject_counts
 from bids_brainsim.progress import log
-from bids_brainsim.workflow.budget import Budget, plan_storage, require_output_space
+from bids_brainsim.workflow.brief import Brief, brief_for
+from bids_brainsim.workflow.budget import Budget, plan_storage
 from bids_brainsim.workflow.keys import content_digest, key_of
 from bids_brainsim.workflow.run import Run
 from bids_brainsim.workflow.stores import SpoolStore
@@ -25,8 +23,7 @@ class Plan:
 
     selection: Selection
     budget: Budget
-    counts: dict[str, int] = field(default_factory=dict)
-    description: dict[str, Any] = field(default_factory=dict)
+    brief: Brief | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +37,6 @@ class Prepared:
 def select(run: Run) -> Plan:
     settings = run.settings
     group = settings.analysis_level == "group"
-    description = read_user_description(settings.dataset_description) if settings.dataset_description else {}
     selection = select_scans(settings.query, with_classes=group)
     kind = selection.kind
     if selection.readable:
@@ -53,9 +49,12 @@ def select(run: Run) -> Plan:
         return Plan(selection, budget)
     scans = [*(item.scan for item in selection.readable), *(scan for scan, _ in selection.unusable)]
     settings.recipe.most_components(len(scans))
-    counts = subject_counts(settings.n_subjects, dict(sorted(Counter(scan.label for scan in scans).items())))
-    require_output_space(settings.output_dir, budget, sum(counts.values()))
-    return Plan(selection, budget, counts, description)
+    sizes = dict(sorted(Counter(scan.label for scan in scans).items()))
+    columns = selection.covariates.columns if selection.covariates else ()
+    for column in columns:
+        values = f"levels {listing(column.levels)}" if column.levels else f"numeric, {column.low:g} to {column.high:g}"
+        log.info("Covariate %s: %s.", column.name, values)
+    return Plan(selection, budget, brief_for(settings, kind, selection.grid, sizes, columns, budget))
 
 
 def prepare(run: Run, plan: Plan, chunk: tuple[int, int]) -> Prepared:

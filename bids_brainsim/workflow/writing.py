@@ -1,6 +1,6 @@
 """The steps that write the synthetic dataset: stage, synthesize and publish."""
 
-from dataclasses import dataclass
+from dataclasses import replace
 from itertools import chain, islice
 
 from bids_brainsim.dataset import staging
@@ -12,62 +12,63 @@ from bids_brainsim.parallel import thread_map
 from bids_brainsim.progress import track
 from bids_brainsim.report.documents import write_documents
 from bids_brainsim.report.facts import Facts
-from bids_brainsim.workflow.auditing import Evidence
-from bids_brainsim.workflow.fitting import Fitted
+from bids_brainsim.report.notes import notes_on
+from bids_brainsim.workflow.auditing import Approved
 from bids_brainsim.workflow.keys import key_of
-from bids_brainsim.workflow.reading import Plan
 from bids_brainsim.workflow.run import Run
+from bids_brainsim.workflow.saving import save
 
 
-@dataclass(frozen=True, eq=False)
-class Order:
-    """What to draw, and where it goes."""
-
-    sampler: Sampler
-    dataset: Derivatives
-
-
-def stage(run: Run, plan: Plan, fitted: Fitted, evidence: Evidence) -> Order:
-    """Open the staging folder. This waits for the `evidence`, so that a refused model leaves no image on disk."""
-    settings, selection, population = run.settings, plan.selection, fitted.population
-    key = key_of(population.digest, population.recipe, selection.kind, selection.grid.key(), plan.counts, settings.seed)
+def stage(run: Run, approved: Approved) -> Derivatives:
+    """Open the staging folder. Only an approved model gets here, so a refused one leaves no image on disk."""
+    settings, brief, population = run.settings, approved.brief, approved.population
+    effects = tuple(effect.within(population.geometry.mask.ravel()) for effect in brief.request.effects)
+    sampler = Sampler(population, settings.seed, approved.guard, replace(brief.request, effects=effects))
+    if settings.save_model:
+        # The saved model must give these very images, and cannot draw one again.
+        sampler = replace(sampler, attempts=1)
+        sampler.require_no_copies(settings.nprocs)
+    key = key_of(
+        population.digest, population.recipe, brief.kind, brief.grid, sampler.request, settings.seed, sampler.attempts
+    )
     staging.begin(settings.output_dir, key)
-    folder = staging.staging_folder(settings.output_dir, key)
-    dataset = Derivatives(folder, selection.kind, selection.grid, population, plan.counts, settings.seed)
-    return Order(Sampler(population, settings.seed, fitted.guard), dataset)
+    return Derivatives(staging.staging_folder(settings.output_dir, key), brief.kind, brief.grid, sampler)
 
 
-def synthesize(run: Run, order: Order, chunk: tuple[int, int]) -> int:
+def synthesize(run: Run, dataset: Derivatives, chunk: tuple[int, int]) -> int:
     """Draw and write one of several shares of the subjects, skipping those that an earlier try finished."""
-    dataset = order.dataset
+    sampler = dataset.sampler
 
     def write(batch: Batch) -> range:
         if not all(dataset.sidecar_path(batch.name, draw).exists() for draw in batch.draws):
-            for draw, values in zip(batch.draws, order.sampler.draw(batch), strict=True):
+            for draw, values in zip(batch.draws, sampler.draw(batch), strict=True):
                 dataset.write_subject(batch.name, draw, values)
         return batch.draws
 
-    share = list(islice(batches(dataset.counts, dataset.population.n_voxels), chunk[0], None, chunk[1]))
+    share = list(islice(batches(sampler.request.counts, sampler.population.n_voxels), chunk[0], None, chunk[1]))
     written = chain.from_iterable(thread_map(write, share, run.settings.nprocs))
     return sum(1 for _ in track(written, "Writing subjects", sum(len(batch.draws) for batch in share)))
 
 
-def publish(run: Run, plan: Plan, order: Order, evidence: Evidence, written: list[int]) -> str:
+def publish(run: Run, approved: Approved, dataset: Derivatives, written: list[int]) -> str:
     """Complete the dataset and move it into place. Returns the summary for the terminal."""
-    settings, dataset, evaluation = run.settings, order.dataset, evidence.evaluation
-    population, description = dataset.population, dataset.description(plan.description)
+    settings, population, counts = run.settings, approved.population, dataset.sampler.request.counts
+    description = dataset.description(approved.brief.description)
     dataset.write_tables()
-    about = (dataset.kind, dataset.grid, population, dataset.counts, settings.seed)
-    write_documents(dataset.root, Facts(description["Name"], *about, (), evaluation, evidence.portrait))
+    dataset.write_truth()
+    drawn = (population, counts, settings.seed, notes_on(dataset.sampler, settings.from_model is not None))
+    facts = Facts(description["Name"], dataset.kind, dataset.grid, *drawn, approved.evaluation, approved.portrait)
+    write_documents(dataset.root, facts)
     (dataset.root / "code").mkdir()
-    write_json(dataset.root / "code/settings.json", {**settings.shareable(), "n_subjects": dataset.counts})
+    write_json(dataset.root / "code/settings.json", settings.shareable() | dataset.settings())
+    save(settings, approved)
     staging.publish(settings.output_dir, dataset.root.name, description, settings.overwrite)
-    classes = ", ".join(f"{name} {count}" for name, count in dataset.counts.items())
     lines = [
-        f"Wrote {sum(written)} synthetic subjects: {classes}",
+        f"Wrote {sum(written)} synthetic subjects: " + ", ".join(f"{name} {count}" for name, count in counts.items()),
         f"Model {population.recipe.model}, L = {population.n_components}, seed {settings.seed}",
-        *([str(evaluation)] if evaluation.figures or evidence.portrait else []),
+        facts.was_evaluated and str(approved.evaluation),
         f"Output: {settings.output_dir}",
-        *([f"Report: {settings.output_dir / 'docs/report.html'}"] if evidence.portrait else []),
+        approved.portrait and f"Report: {settings.output_dir / 'docs/report.html'}",
+        settings.save_model and f"Saved model: {settings.save_model}",
     ]
-    return "\n".join(lines)
+    return "\n".join(line for line in lines if line)

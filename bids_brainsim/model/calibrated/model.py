@@ -14,6 +14,7 @@ from bids_brainsim.model.calibrated.texture import N_TRAITS, Texture
 from bids_brainsim.model.calibrated.texture_fit import fit_texture
 from bids_brainsim.model.copula import Copula, fit_copulas
 from bids_brainsim.model.denoising import Bands
+from bids_brainsim.model.ica import ica_mixing
 from bids_brainsim.model.recipe import Recipe
 from bids_brainsim.model.scans import Scans, mean_weights
 from bids_brainsim.model.selection import Choice
@@ -29,24 +30,30 @@ _UNSTEPS = np.linalg.inv(_STEPS)
 
 @dataclass(frozen=True, eq=False)
 class CalibratedModel:
-    """Each class's copula gives a score on each of the `axes`, then the texture's traits."""
+    """Each class's copula gives a score on each of the `axes`, then the texture's traits.
+
+    The first L scores are those of sources that the (L, L) `mixing` turns into scores; under PCA it is the identity.
+    """
 
     mean: Array
     offsets: Array
     axes: Array
-    n_components: int
+    mixing: Array
     copulas: tuple[Copula, ...]
     texture: Texture
     limits: Limits
 
     @property
     def eigenbrains(self) -> Array:
-        return self.axes[: self.n_components]
+        return self.mixing.astype(np.float32) @ self.axes[: len(self.mixing)]
 
-    def draw(self, labels: Array, streams: Sequence[np.random.Generator]) -> Array:
+    def draw(self, labels: Array, streams: Sequence[np.random.Generator], shifts: Array | None) -> Array:
         images = self.deviations(labels, streams)
-        for image, label in zip(images, labels, strict=True):
-            self.limits.impose(image, self.mean + self.offsets[label], self.texture.geometry.mask.size)
+        for row, label in enumerate(labels):
+            expected = self.mean + self.offsets[label]
+            if shifts is not None:
+                expected += shifts[row]
+            self.limits.impose(images[row], expected, self.texture.geometry.mask.size)
         return images
 
     def deviations(self, labels: Array, streams: Sequence[np.random.Generator]) -> Array:
@@ -54,6 +61,8 @@ class CalibratedModel:
         n_axes = len(self.axes)
         normals = [stream.standard_normal((1, n_axes + N_TRAITS)) for stream in streams]
         drawn = [self.copulas[label].transform(z)[0] for label, z in zip(labels, normals, strict=True)]
+        for own in drawn:
+            own[: len(self.mixing)] = own[: len(self.mixing)] @ self.mixing
         images = padded_product(np.array(drawn)[:, :n_axes], self.axes)
         for image, own, stream in zip(images, drawn, streams, strict=True):
             traits = own[n_axes:] @ _UNSTEPS
@@ -63,7 +72,7 @@ class CalibratedModel:
         return images
 
 
-def fit_calibrated(training: Training, recipe: Recipe) -> tuple[CalibratedModel, Choice]:
+def fit_calibrated(training: Training, recipe: Recipe, limits: Limits) -> tuple[CalibratedModel, Choice]:
     bands = Bands(training.geometry)
     structure = fit_structure(training, recipe, bands)
     # Distributions and spectra settle long before a large cohort is used up.
@@ -71,9 +80,12 @@ def fit_calibrated(training: Training, recipe: Recipe) -> tuple[CalibratedModel,
     some = training.subset(at_most(training.labels, training.people, enough, np.random.default_rng(0)))
     scores, residuals = _split(some, structure.axes)
     texture, traits = fit_texture(replace(some, scans=residuals), structure.mean, structure.axes, bands)
+    leading = scores[:, : structure.choice.n_components]
+    mixing = ica_mixing(leading) if recipe.decomposition == "ica" else np.eye(leading.shape[1])
+    leading[:] = np.linalg.solve(mixing.T, leading.T).T
     copulas = fit_copulas(np.hstack([scores, traits @ _STEPS]), some.labels, len(some.classes))
-    shared = (structure.mean, structure.offsets, structure.axes, structure.choice.n_components)
-    model = CalibratedModel(*shared, copulas, texture, Limits.of(some))
+    shared = (structure.mean, structure.offsets, structure.axes, mixing)
+    model = CalibratedModel(*shared, copulas, texture, limits)
     if training.nonnegative:
         trials = [(trial % len(copulas), np.random.default_rng(trial)) for trial in range(N_TRIALS)]
         deviations = np.vstack([model.deviations(np.array([label]), [rng]) for label, rng in trials])

@@ -12,6 +12,7 @@ from bids_brainsim.model.effects import shrunk_effects
 from bids_brainsim.model.noise import SamplingNoise, carrier_of
 from bids_brainsim.model.pca import Components
 from bids_brainsim.model.recipe import Recipe
+from bids_brainsim.model.scans import Scans
 from bids_brainsim.model.selection import Choice
 from bids_brainsim.model.training import Training
 from bids_brainsim.parallel import thread_map
@@ -47,14 +48,17 @@ def fit_structure(training: Training, recipe: Recipe, bands: Bands) -> Structure
     most = int(np.clip(training.n_people // 4, 1, MOST_COMPONENTS)) if auto else recipe.most_components(n)
     if len(templates) + most >= scans.n_voxels or np.square(along).sum() > 0.9999 * scans.gram.trace():
         templates, along = templates[:0], along[:, :0]
-    components = Components.of(scans.gram - along @ along.T, most)
+    components = Components.of(_gram_beyond(scans, templates, along, recipe.standardize), most)
     noise = SamplingNoise(training, np.column_stack([components.scores[:, : n // 3], training.indicators, along]))
     denoise = Denoiser(bands, noise.nulls, carrier_of(training), scans.threads)
     raw = scans.combine(components.weights)
     raw -= raw @ templates.T @ templates
+    sizes = np.maximum(np.linalg.norm(raw, axis=1, keepdims=True), np.float32(1e-30))
+    raw /= sizes
+    weights = components.weights / sizes
 
     def eigenbrain(number: int) -> Denoised:
-        return denoise(raw[number], noise.variance(components.weights[number], leverage=1), CAUTION, least=0.02)
+        return denoise(raw[number], noise.variance(weights[number], leverage=1), CAUTION, least=0.02)
 
     denoised: list[Denoised] = []
     for one in thread_map(eigenbrain, range(len(raw)), scans.threads):
@@ -79,6 +83,15 @@ def fit_structure(training: Training, recipe: Recipe, bands: Bands) -> Structure
     return Structure(
         mean, _class_offsets(training, bands) * reach, orthonormal(np.vstack([eigenbrains, templates])), choice
     )
+
+
+def _gram_beyond(scans: Scans, templates: Array, along: Array, standardize: bool) -> Array:
+    """The Gram matrix of the scans without their parts `along` the templates."""
+    if not standardize:
+        return scans.gram - along @ along.T
+    single = along.astype(np.float32)
+    rest = scans.adjusted(lambda block, rows, voxels: block - single[rows] @ templates[:, voxels])
+    return rest.standardized(scans.sd).gram
 
 
 def _reach(training: Training) -> Array:

@@ -15,6 +15,7 @@ from bids_brainsim.model.training import Training
 from bids_brainsim.parallel import thread_map
 
 MOST_WARP = 0.95
+TREND_MM = 16
 N_ROUNDS, N_SIMULATED = 3, 8
 # Noise at frequencies that hold less than this share of its energy is not drawn.
 NEGLIGIBLE = 2e-4
@@ -68,10 +69,14 @@ def _moment_maps(residuals: Training, sizes: Array, bands: Bands) -> tuple[Array
     second, third = np.split(scans.per_voxel(moments, 2 * len(weights)), 2)
     flat, caution = np.ones_like(second[0]), 1 + 40 / residuals.n_people
     log = np.log(second[0] + np.float32(1e-6))
-    trend = Blur(residuals.geometry, 16).of_row(log)
-    variance = np.exp(trend + Denoiser(bands, second[1:], flat, scans.threads)(log - trend, 1, caution).values)
+
+    def denoised(values: Array, nulls: Array) -> Array:
+        trend = Blur(residuals.geometry, TREND_MM).of_row(values)
+        return trend + Denoiser(bands, nulls, flat, scans.threads)(values - trend, 1, caution).values
+
+    variance = np.exp(denoised(log, second[1:]))
     variance *= (second[0] > 1e-9) / variance.mean()
-    skewness = Denoiser(bands, third[1:], flat, scans.threads)(third[0], 1, caution).values
+    skewness = denoised(third[0], third[1:])
     # A log-normal whose coefficient of variation is c has skewness 3c + c^3.
     sigma = np.sqrt(np.log1p(np.square(2 * np.sinh(np.arcsinh(skewness / 2) / 3))))
     return np.sqrt(variance), np.copysign(np.clip(sigma, 0.02, 0.9), skewness)

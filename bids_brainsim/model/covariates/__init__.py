@@ -1,0 +1,1 @@
+"""Conditioning on numeric and categorical columns."""

@@ -1,0 +1,30 @@
+"""Sentences on how the subjects were made to order."""
+
+from collections.abc import Iterator
+
+from bids_brainsim.dataset.derivatives import truth_path
+from bids_brainsim.errors import listing
+from bids_brainsim.model.sampling import Sampler
+
+
+def notes_on(sampler: Sampler, from_saved: bool) -> tuple[str, ...]:
+    return tuple(_sentences(sampler, from_saved))
+
+
+def _sentences(sampler: Sampler, from_saved: bool) -> Iterator[str]:
+    request, columns = sampler.request, sampler.population.columns
+    if from_saved:
+        yield "The model was loaded from a file, with the audit figures of the run that fitted it."
+    if columns:
+        names = listing((column.name for column in columns), len(columns))
+        yield f"Images were conditioned on {names}, by linear effects that were tested by permutation and denoised."
+    if request.design:
+        yield "The subjects were those of a design table."
+    elif columns:
+        yield "Each subject's covariates were drawn from a distribution fitted to its class."
+    if request.null:
+        yield "Every class was drawn from one distribution, that of the whole cohort."
+    for number, effect in enumerate(request.effects):
+        yield f"Class {effect.name} was changed by {effect.percent:+g}% where the map {truth_path(number)} is 1."
+    if request.design or request.null or request.effects:
+        yield "The audit and the report's pictures describe the fitted model, without these changes."
