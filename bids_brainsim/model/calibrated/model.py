@@ -19,6 +19,7 @@ from bids_brainsim.model.recipe import Recipe
 from bids_brainsim.model.scans import Scans, mean_weights
 from bids_brainsim.model.selection import Choice
 from bids_brainsim.model.training import Training, at_most
+from bids_brainsim.parallel import thread_map
 
 N_TRIALS = 6
 
@@ -86,12 +87,18 @@ def fit_calibrated(training: Training, recipe: Recipe, limits: Limits) -> tuple[
     copulas = fit_copulas(np.hstack([scores, traits @ _STEPS]), some.labels, len(some.classes))
     shared = (structure.mean, structure.offsets, structure.axes, mixing)
     model = CalibratedModel(*shared, copulas, texture, limits)
-    if training.nonnegative:
-        trials = [(trial % len(copulas), np.random.default_rng(trial)) for trial in range(N_TRIALS)]
-        deviations = np.vstack([model.deviations(np.array([label]), [rng]) for label, rng in trials])
-        means = model.mean + model.offsets[[label for label, _ in trials]]
-        model = replace(model, limits=model.limits.keeping_variance(deviations, means))
-    return model, structure.choice
+    return _keeping_variance(model, training.scans.threads) if training.nonnegative else model, structure.choice
+
+
+def _keeping_variance(model: CalibratedModel, threads: int) -> CalibratedModel:
+    labels = np.arange(N_TRIALS) % len(model.copulas)
+
+    def trial(number: int) -> Array:
+        return model.deviations(labels[[number]], [np.random.default_rng(number)])[0].copy()
+
+    # Drawn as every image is, so that what the texture caches is rounded as it would be after loading.
+    deviations = np.stack(list(thread_map(trial, range(N_TRIALS), threads)))
+    return replace(model, limits=model.limits.keeping_variance(deviations, model.mean + model.offsets[labels]))
 
 
 def _split(training: Training, axes: Array) -> tuple[Array, Scans]:
