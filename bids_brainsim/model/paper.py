@@ -12,6 +12,7 @@ from bids_brainsim.model.densities import DENSITIES, Density, KernelDensity
 from bids_brainsim.model.ica import ica_mixing
 from bids_brainsim.model.pca import Components
 from bids_brainsim.model.recipe import Recipe
+from bids_brainsim.model.scans import mean_weights
 from bids_brainsim.model.selection import Choice
 from bids_brainsim.model.training import Training
 
@@ -81,7 +82,9 @@ def fit_paper_model(training: Training, recipe: Recipe) -> tuple[PaperModel, Cho
     weights = components.weights
     if recipe.decomposition == "pca":
         return PaperModel(scans.mean, scans.combine(weights), model.densities(choice.n_components)), choice
-    mixing = ica_mixing(components.scores)
+    # The densities are by class, so it is within the classes that sources must be uncorrelated.
+    class_means = mean_weights(training.labels, len(training.classes)) @ components.scores
+    mixing = ica_mixing(components.scores - class_means[training.labels])
     sources = np.linalg.solve(mixing.T, components.scores.T).T
     densities = tuple(DENSITIES[recipe.model].fit(sources[own > 0]) for own in training.indicators.T)
     return PaperModel(scans.mean, scans.combine(mixing @ weights), densities), choice
