@@ -19,6 +19,7 @@ from bids_brainsim.arrays import Array
 from bids_brainsim.errors import UsageError
 from bids_brainsim.model.batches import new_seed
 from bids_brainsim.model.copies import CopyGuard
+from bids_brainsim.model.covariates.columns import split_type
 from bids_brainsim.model.population import fit_population
 from bids_brainsim.model.recipe import Recipe
 from bids_brainsim.model.request import Design, Planted, Request
@@ -87,7 +88,7 @@ class BrainSimulator(BaseEstimator):
     ) -> Cohort:
         """Draw `n_subjects` of each class, or a number by class; by default as many as each real class has.
 
-        `design` lists the subjects instead: a data frame or dict with a "class" column and every covariate. `null`
+        `design` lists the subjects instead: a data frame or dict with a column of classes and every covariate. `null`
         gives all classes one distribution, and `effects` plants (class, map, percent) changes.
         The same seed always gives the same subjects. Pass another `random_state` for others.
         """
@@ -122,8 +123,10 @@ class BrainSimulator(BaseEstimator):
             n_subjects = {str(label): count for label, count in n_subjects.items()}
         if design is not None:
             cells, places = text_columns(design, "design")
-            design = Design.of(cells, places, "class", population.classes, population.columns)
-        planted = [Planted(str(name), self.form_.weights_of(where), percent) for name, where, percent in effects]
+            cells = {split_type(name)[0]: own for name, own in cells.items()}
+            class_column = "class_" if "class" in (column.name for column in population.columns) else "class"
+            design = Design.of(cells, places, class_column, population.classes, population.columns)
+        planted = [self._planted(effect) for effect in effects]
         request = Request.of(population.sizes, n_subjects, design, null, planted)
         modelled = self.form_.modelled(population.geometry)
         request = replace(request, effects=tuple(effect.within(modelled) for effect in planted))
@@ -135,6 +138,12 @@ class BrainSimulator(BaseEstimator):
         """The user's labels for classes named as text."""
         label_of = dict(zip(self.population_.classes, self._saved.labels, strict=True))
         return np.array([label_of[name] for name in names], self.classes_.dtype)
+
+    def _planted(self, effect: Effect) -> Planted:
+        if not isinstance(effect, tuple | list) or len(effect) != 3:
+            raise UsageError("Give the effects as a list of (class, map, percent), even if there is only one.")
+        name, where, percent = effect
+        return Planted(str(name), self.form_.weights_of(where), percent)
 
     def _adopt(self, saved: SavedModel, seed: int, guard: CopyGuard | None = None) -> Self:
         self._saved, self.population_, self.evaluation_ = saved, saved.population, saved.evaluation

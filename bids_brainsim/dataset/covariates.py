@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from bids_brainsim.dataset.classes import refuse_lookalikes
+from bids_brainsim.dataset.classes import CLASS_COLUMNS, refuse_lookalikes
 from bids_brainsim.dataset.finding import Scan
 from bids_brainsim.dataset.records import IMAGE, SESSION, SUBJECT, TIME
 from bids_brainsim.dataset.tables import column_key, read_table, stated
@@ -39,9 +39,10 @@ def covariates_of(scans: Sequence[Scan], keys: Mapping[str, str], source: object
 def read_design(path: Path, class_column: str, classes: Sequence[str], columns: Sequence[Column]) -> Design:
     """Any ids in the table are ignored: synthetic subjects get their own."""
     known = {column_key(name): name for name in (class_column, *(column.name for column in columns))}
-    table = read_table(path, list(known))
+    table = read_table(path, list(dict.fromkeys([*known, *CLASS_COLUMNS])))
+    levels = {column_key(column.name): column.levels for column in columns}
     cells = {
-        known.get(key, name): _blanked([row.cells[key] for row in table.rows], classes)
+        known.get(key, name): _blanked([row.cells[key] for row in table.rows], levels.get(key, classes))
         for key, name in table.columns.items()
         if key != SUBJECT
     }

@@ -1,6 +1,7 @@
 """The names and sidecars of the synthetic dataset. Nothing is copied from the input but what `Kind` allows."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -9,9 +10,10 @@ from typing import Any
 from bids_brainsim.arrays import Array
 from bids_brainsim.dataset.kind import Kind
 from bids_brainsim.dataset.text import read_json, write_json, write_tsv
-from bids_brainsim.errors import UsageError, listing
+from bids_brainsim.errors import DataError, UsageError, listing
 from bids_brainsim.images.grid import Grid
 from bids_brainsim.images.writing import write_volume
+from bids_brainsim.model.covariates.columns import Column, written
 from bids_brainsim.model.population import Population
 from bids_brainsim.model.sampling import Sampler
 from bids_brainsim.version import __version__
@@ -36,6 +38,14 @@ def read_user_description(path: Path) -> dict[str, Any]:
         if not isinstance(texts, list) or not all(isinstance(text, str) for text in texts):
             raise UsageError(f"{path}: {key} must be {'a list of texts' if key in _USER_LISTS else 'a text'}.")
     return given
+
+
+def require_writable(class_column: str, classes: Iterable[str], columns: Sequence[Column]) -> None:
+    """A model from Python may have names that participants.tsv cannot hold."""
+    header = ["participant_id", class_column, *(column.name for column in columns)]
+    texts = [*header, *classes, *(level for column in columns for level in column.levels)]
+    if unfit := [text for text in texts if re.search(r'^"|[\t\n\r]|^$', text) or header.count(text) > 1]:
+        raise DataError(f"participants.tsv cannot hold the name {unfit[0]!r}. Rename it, and fit the model again.")
 
 
 def _column_name(name: str) -> str:
@@ -88,11 +98,12 @@ class Derivatives:
         }
         for column in self.population.columns:
             own = {"Levels": {level: f"{column.name} {level}" for level in column.levels}} if column.levels else {}
-            described[_column_name(column.name)] = {
-                "Description": f"Synthetic {column.name}, which shaped the image",
-                **own,
-            }
-        cells = (map(self.participant, range(len(names))), names, *(values.tolist() for values in covariates.values()))
+            described[_column_name(column.name)] = {"Description": f"The synthetic subject's {column.name}", **own}
+        cells = (
+            map(self.participant, range(len(names))),
+            names,
+            *(map(written, values) for values in covariates.values()),
+        )
         write_tsv(self.root / "participants.tsv", list(described), zip(*cells, strict=True))
         about = "Synthetic subjects. No row stands for a real person."
         write_json(self.root / "participants.json", {"Description": about, **described})

@@ -83,4 +83,4 @@ def read_effect_map(source: Any, grid: Grid) -> Array:
 def require_weights(values: Array, name: object) -> Array:
     if not np.abs(values).max() <= 1.001:
         raise DataError(f"{name} has values up to {np.abs(values).max():g}. Scale it so that 1 means the full effect.")
-    return values
+    return values.clip(-1, 1)

@@ -1,8 +1,6 @@
 """The saved-model file: one .npz of arrays and versioned JSON. docs/saved-models.md describes it."""
 
 import json
-import zipfile
-import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -33,17 +31,6 @@ _HEADER = "header"
 # These classes' names and fields are the format. Changing one takes a new VERSION, and a migration in `read_archive`.
 _CLASSES = (Population, Recipe, Geometry, Choice, PaperModel, *DENSITIES.values(), CalibratedModel, Copula, Texture)
 _TYPES = {one.__name__: one for one in (*_CLASSES, Limits, Conditioning, CovariateDistribution, Column)}
-_DAMAGE = (
-    ValueError,
-    LookupError,
-    TypeError,
-    EOFError,
-    RuntimeError,
-    MemoryError,
-    OSError,
-    zipfile.BadZipFile,
-    zlib.error,
-)
 
 
 def write_archive(path: Path, population: Population, context: Mapping[str, Any]) -> None:
@@ -78,7 +65,7 @@ def read_archive(path: Path) -> tuple[Population, dict[str, Any]]:
         return decode(header["population"], arrays, _TYPES), header
     except DataError:
         raise
-    except _DAMAGE as error:
+    except Exception as error:  # The zip and NumPy readers raise a dozen kinds on damaged bytes.
         raise DataError(
             f"{path} is damaged, or is not a model saved by bids-brainsim ({error}). Copy it again."
         ) from None

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from math import isfinite
-from numbers import Integral
+from functools import cached_property
+from numbers import Integral, Real
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from bids_brainsim.errors import DataError, UsageError, listing
 from bids_brainsim.model.covariates.columns import Column
 
 MAX_SUBJECTS = 1_000_000
+MAX_PERCENT = 10_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,9 +31,15 @@ class Design:
         classes: Sequence[str],
         columns: Sequence[Column],
     ) -> "Design":
-        """From a table's text by column name, with "" for a missing cell. `places` say where each row is."""
+        """From a table's text by column name, with "" for a missing cell. `places` say where each row is.
+
+        Tables, models and Python each have their own name for the class column, so any name will do.
+        """
         if not 0 < len(places) <= MAX_SUBJECTS:
             raise UsageError(f"The design has {len(places):,} rows. List 1 to {MAX_SUBJECTS:,}.")
+        others = [name for name in cells if name not in (column.name for column in columns)]
+        if class_column not in others:
+            class_column = next((name for name in others if set(cells[name]) & set(classes)), class_column)
         if len(classes) == 1:
             cells = {class_column: list(classes) * len(places), **cells}
         wanted = [Column(class_column, tuple(classes)), *columns]
@@ -58,8 +65,14 @@ class Planted:
     percent: float
 
     def __post_init__(self) -> None:
-        if not (isfinite(self.percent) and self.percent >= -100):
-            raise UsageError(f"An effect of {self.percent:g}% is impossible. Give a percentage from -100 upwards.")
+        if not (isinstance(self.percent, Real) and -100 <= self.percent <= MAX_PERCENT):
+            raise UsageError(f"An effect of {self.percent!r}% is impossible. Give a number from -100 to {MAX_PERCENT}.")
+        if self.factors.min() < 0:
+            raise UsageError(f"An effect of {self.percent:g}% falls below -100% where its map is negative. Lower it.")
+
+    @cached_property
+    def factors(self) -> Array:
+        return 1 + self.weights * np.float32(self.percent / 100)
 
     def within(self, mask: Array) -> "Planted":
         """On the modelled voxels alone."""
@@ -94,9 +107,9 @@ class Request:
             raise UsageError(
                 f"There is no class {listing(map(repr, unknown))}. Choose from {listing(map(repr, sizes))}."
             )
-        counts = design.counts(sizes) if design else {**sizes, **named}
-        if not all(isinstance(count, Integral) and count >= 0 for count in counts.values()):
+        if not all(isinstance(count, Integral) and count >= 0 for count in named.values()):
             raise UsageError(f"Numbers of subjects must be whole and not negative: {listing(named.values())}.")
+        counts = design.counts(sizes) if design else {**sizes, **named}
         if not 0 < sum(counts.values()) <= MAX_SUBJECTS:
             raise UsageError(f"{sum(counts.values()):,} subjects were requested. Ask for 1 to {MAX_SUBJECTS:,} in all.")
         return cls(counts, design, null, tuple(effects))

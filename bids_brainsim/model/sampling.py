@@ -48,12 +48,13 @@ class Sampler:
         for _ in range(self.attempts):
             streams = [stream(self.seed, batch.name, k, tried) for k, tried in zip(batch.draws, tries, strict=True)]
             images = population.model.draw(labels, streams, shifts)
-            for effect in self.request.effects:
-                if effect.name == batch.name:
-                    images *= 1 + effect.weights * np.float32(effect.percent / 100)
             if population.nonnegative:
                 np.maximum(images, 0, out=images)
             if self.guard is None or not (close := self.guard.too_close(images)).any():
+                # Planted last, so that an effect cannot disguise a copy.
+                for effect in self.request.effects:
+                    if effect.name == batch.name:
+                        images *= effect.factors
                 return images
             tries += close
         raise DataError(

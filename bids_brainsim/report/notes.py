@@ -4,11 +4,18 @@ from collections.abc import Iterator
 
 from bids_brainsim.dataset.derivatives import truth_path
 from bids_brainsim.errors import listing
+from bids_brainsim.model.population import Population
 from bids_brainsim.model.sampling import Sampler
 
 
 def notes_on(sampler: Sampler, from_saved: bool) -> tuple[str, ...]:
     return tuple(_sentences(sampler, from_saved))
+
+
+def idle_covariates(population: Population) -> str:
+    """A sentence on the covariates that change no image, or "" if all do."""
+    names = population.conditioning.without_effect if population.conditioning else []
+    return f"No effect beyond chance was found for {listing(names, 30)}, so none is in the images." if names else ""
 
 
 def _sentences(sampler: Sampler, from_saved: bool) -> Iterator[str]:
@@ -17,7 +24,9 @@ def _sentences(sampler: Sampler, from_saved: bool) -> Iterator[str]:
         yield "The model was loaded from a file, with the audit figures of the run that fitted it."
     if columns:
         names = listing((column.name for column in columns), len(columns))
-        yield f"Images were conditioned on {names}, by linear effects that were tested by permutation and denoised."
+        yield f"Images were conditioned on covariates ({names}), whose linear effects were tested and denoised."
+    if idle := idle_covariates(sampler.population):
+        yield idle
     if request.design:
         yield "The subjects were those of a design table."
     elif columns:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from bids_brainsim.dataset.covariates import read_design
-from bids_brainsim.dataset.derivatives import read_user_description
+from bids_brainsim.dataset.derivatives import read_user_description, require_writable
 from bids_brainsim.dataset.kind import Kind
 from bids_brainsim.dataset.tables import clean
 from bids_brainsim.images.grid import Grid
@@ -29,6 +29,7 @@ class Brief:
 def brief_for(
     settings: Settings, kind: Kind, grid: Grid, sizes: Mapping[str, int], columns: Sequence[Column], budget: Budget
 ) -> Brief:
+    require_writable(kind.class_column, sizes, columns)
     description = read_user_description(settings.dataset_description) if settings.dataset_description else {}
     design = read_design(settings.design, kind.class_column, list(sizes), columns) if settings.design else None
     effects = [Planted(clean(name), read_effect_map(path, grid), percent) for name, path, percent in settings.effects]

@@ -6,9 +6,11 @@ from dataclasses import replace
 from bids_brainsim.api.saved import SavedModel
 from bids_brainsim.dataset.classes import CLASS_COLUMNS
 from bids_brainsim.dataset.kind import UNKNOWN_SUFFIX, Kind
+from bids_brainsim.dataset.tables import column_key
 from bids_brainsim.errors import CannotCreateError, DataError, UsageError
 from bids_brainsim.evaluation.portrait import portray
 from bids_brainsim.files import nearest_existing
+from bids_brainsim.model.population import Population
 from bids_brainsim.model.sampling import Sampler
 from bids_brainsim.progress import log
 from bids_brainsim.workflow.auditing import Approved, require_privacy
@@ -16,9 +18,6 @@ from bids_brainsim.workflow.brief import brief_for
 from bids_brainsim.workflow.budget import Budget
 from bids_brainsim.workflow.run import Run
 from bids_brainsim.workflow.settings import Settings
-
-# Python is given images that are already normalized, and is not told what they are.
-_FROM_PYTHON = Kind(UNKNOWN_SUFFIX, "anat", {}, {}, "none", "arbitrary", CLASS_COLUMNS[0])
 
 
 def require_savable(settings: Settings) -> None:
@@ -57,9 +56,17 @@ def restore(run: Run) -> Approved:
         raise UsageError(f"--evaluate full needs the real scans, and {path} was saved without it. Leave it out.")
     log.info("Loaded a %s model of %d scans: %s.", population.recipe.model, sum(population.class_sizes), saved.grid)
     budget = Budget(4 * population.n_voxels, on_disk=False)
-    brief = brief_for(settings, saved.kind or _FROM_PYTHON, saved.grid, population.sizes, population.columns, budget)
+    kind = saved.kind or _unknown_kind(population)
+    brief = brief_for(settings, kind, saved.grid, population.sizes, population.columns, budget)
     require_privacy(saved.evaluation, settings.max_membership_auc)
     portrait = (
         None if settings.evaluate == "none" else portray(Sampler(population, settings.seed), None, settings.nprocs)
     )
     return Approved(brief, population, None, saved.evaluation, portrait)
+
+
+def _unknown_kind(population: Population) -> Kind:
+    """Python is given images that are already normalized, and is not told what they are."""
+    taken = {column_key(column.name) for column in population.columns}
+    class_column = min(CLASS_COLUMNS, key=lambda name: name in taken)
+    return Kind(UNKNOWN_SUFFIX, "anat", {}, {}, "none", "arbitrary", class_column)

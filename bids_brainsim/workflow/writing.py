@@ -9,10 +9,10 @@ from bids_brainsim.dataset.text import write_json
 from bids_brainsim.model.batches import Batch, batches
 from bids_brainsim.model.sampling import Sampler
 from bids_brainsim.parallel import thread_map
-from bids_brainsim.progress import track
+from bids_brainsim.progress import log, track
 from bids_brainsim.report.documents import write_documents
 from bids_brainsim.report.facts import Facts
-from bids_brainsim.report.notes import notes_on
+from bids_brainsim.report.notes import idle_covariates, notes_on
 from bids_brainsim.workflow.auditing import Approved
 from bids_brainsim.workflow.keys import key_of
 from bids_brainsim.workflow.run import Run
@@ -22,6 +22,8 @@ from bids_brainsim.workflow.saving import save
 def stage(run: Run, approved: Approved) -> Derivatives:
     """Open the staging folder. Only an approved model gets here, so a refused one leaves no image on disk."""
     settings, brief, population = run.settings, approved.brief, approved.population
+    if idle := idle_covariates(population):
+        log.warning("%s", idle)
     effects = tuple(effect.within(population.geometry.mask.ravel()) for effect in brief.request.effects)
     sampler = Sampler(population, settings.seed, approved.guard, replace(brief.request, effects=effects))
     if settings.save_model:

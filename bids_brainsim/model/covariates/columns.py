@@ -35,15 +35,17 @@ class Column:
         """Numbers, or the positions of levels. `places` say where each cell is, for messages."""
         _require_filled(self.name, cells, places)
         if self.levels:
+            positions = {_meaning(level): position for position, level in enumerate(self.levels)}
             for cell, place in zip(cells, places, strict=True):
-                if cell not in self.levels:
+                if _meaning(cell) not in positions:
                     raise DataError(f"{place}: {self.name} has no level {cell!r}. Use {listing(self.levels, 30)}.")
-            return np.array([self.levels.index(cell) for cell in cells], float)
+            return np.array([positions[_meaning(cell)] for cell in cells], float)
         values = _numbers(self.name, cells, places)
         for value, place in zip(values, places, strict=True):
             if not self.low <= value <= self.high:
                 raise DataError(
-                    f"{place}: {self.name} is {value:g}, outside the fitted range. Use {self.low:g} to {self.high:g}."
+                    f"{place}: {self.name} is {written(value)}, outside the fitted range. "
+                    f"Use {written(self.low)} to {written(self.high)}."
                 )
         return values
 
@@ -67,6 +69,8 @@ class CovariateTable:
     @classmethod
     def of(cls, cells: Mapping[str, Sequence[str]], labels: Sequence[str], people: Sequence[str]) -> "CovariateTable":
         """From text, with "" for a missing cell. A name may end in `:numeric` or `:categorical`."""
+        if len({split_type(name)[0] for name in cells}) < len(cells):
+            raise UsageError(f"A covariate is given twice: {listing(cells, 30)}. Give each once.")
         columns = tuple(_column(name, own, people) for name, own in cells.items())
         parsed = [column.parse(own, people) for column, own in zip(columns, cells.values(), strict=True)]
         table = cls(columns, np.column_stack(parsed))
@@ -100,19 +104,30 @@ def split_type(name: str) -> tuple[str, str]:
     return (bare, declared) if bare and declared in TYPES else (name, "")
 
 
+def written(value: float | str) -> str:
+    """A level, or a number in full with no needless zero."""
+    return value if isinstance(value, str) else np.format_float_positional(value, trim="-")
+
+
+def _meaning(cell: str) -> float | str:
+    """The code 1 is the code 1.0, whichever way a program wrote it."""
+    return float(cell.replace(",", ".")) if _NUMBER.fullmatch(cell) else cell
+
+
 def _column(typed_name: str, cells: Sequence[str], people: Sequence[str]) -> Column:
     name, declared = split_type(typed_name)
     _require_filled(name, cells, people)
-    people_at = Counter(cell for cell, _ in set(zip(cells, people, strict=True)))
+    spelling = {_meaning(cell): cell for cell in sorted(set(cells), key=lambda cell: (-len(cell), cell))}
+    people_at = Counter(level for level, _ in {(spelling[_meaning(c)], p) for c, p in zip(cells, people, strict=True)})
     numbers = sum(bool(_NUMBER.fullmatch(cell)) for cell in cells)
     codes = len(people_at) <= 2 or (len(people_at) <= MOST_CODES and min(people_at.values()) >= FEWEST_PEOPLE)
     numeric = declared == "numeric" or not (
         declared or codes or 2 * numbers <= len(cells) or _CODED_NAMES.fullmatch(name)
     )
-    if len(set(_numbers(name, cells, people)) if numeric else people_at) < 2:
+    if len(people_at) < 2:
         raise UsageError(f"The covariate {name} is the same for everyone. Leave it out of --covariates.")
     if numeric:
-        values = _numbers(name, cells, people)
+        values = _numbers(name, cells, people, f", or use {name}:categorical")
         step = 10 ** np.floor(np.log10(np.ptp(values) / 10))
         low, high = (
             float(f"{edge * step:.12g}") for edge in (np.floor(values.min() / step), np.ceil(values.max() / step))
@@ -135,12 +150,12 @@ def _require_filled(name: str, cells: Sequence[str], places: Sequence[str]) -> N
         )
 
 
-def _numbers(name: str, cells: Sequence[str], places: Sequence[str]) -> Array:
+def _numbers(name: str, cells: Sequence[str], places: Sequence[str], remedy: str = "") -> Array:
     for cell, place in zip(cells, places, strict=True):
         if not _NUMBER.fullmatch(cell):
-            raise DataError(f"{place}: {name} is {cell!r}, not a number. Write a number, or use {name}:categorical.")
+            raise DataError(f"{place}: {name} is {cell!r}, not a number. Write a plain number{remedy}.")
     # A decimal comma is taken as such, unless it could just as well separate thousands.
     commas = [(cell, place) for cell, place in zip(cells, places, strict=True) if "," in cell]
     if commas and all(re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", cell) for cell, _ in commas):
         raise DataError(f"{commas[0][1]}: the comma in {name} {commas[0][0]!r} is ambiguous. Use a decimal point only.")
-    return np.array([float(cell.replace(",", ".")) for cell in cells])
+    return np.array([_meaning(cell) for cell in cells])

@@ -22,6 +22,13 @@ class Conditioning:
     centres: Array
     effects: Array
 
+    @property
+    def without_effect(self) -> list[str]:
+        """The covariates for which the scans gave no evidence."""
+        columns = self.distribution.columns
+        ends = np.cumsum([column.coded(np.zeros(1)).shape[1] for column in columns])
+        return [one.name for one, own in zip(columns, np.split(self.effects, ends[:-1]), strict=True) if not own.any()]
+
     def shifts(self, labels: Array, values: Array) -> Array:
         """What a batch's covariates add to the images of their classes."""
         coded = np.hstack(CovariateTable(self.distribution.columns, values).coded())

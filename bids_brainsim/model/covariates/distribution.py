@@ -30,7 +30,8 @@ class CovariateDistribution:
         logits = []
         for position, index in enumerate(categorical):
             predictors = _predictors(table, labels, n_classes, numeric + categorical[:position])
-            logits.append(_logistic(predictors, table.values[:, index].astype(int), len(table.columns[index].levels)))
+            codes, n_levels = table.values[:, index].astype(int), len(table.columns[index].levels)
+            logits.append(_logistic(predictors, codes, n_levels, n_classes))
         return cls(table.columns, means, fit_copulas(numbers, labels, n_classes) if numeric else (), tuple(logits))
 
     def draw(self, label: int, rng: np.random.Generator) -> Array:
@@ -56,13 +57,15 @@ def _predictors(table: CovariateTable, labels: Array, n_classes: int, known: lis
     return np.hstack([CLASS_WEIGHT * np.eye(n_classes)[labels], *(blocks[index] for index in known)])
 
 
-def _logistic(predictors: Array, codes: Array, n_levels: int) -> Array:
+def _logistic(predictors: Array, codes: Array, n_levels: int, n_classes: int) -> Array:
     from sklearn.linear_model import LogisticRegression
 
     logits, present = np.zeros((n_levels, predictors.shape[1])), np.unique(codes)
     if len(present) > 1:
         weights = LogisticRegression(fit_intercept=False, max_iter=1000).fit(predictors, codes).coef_
         logits[present[-len(weights) :]] = weights
+    # A part of the cohort, as in the audit, may lack a level.
+    logits[np.setdiff1d(range(n_levels), present), :n_classes] = -CLASS_WEIGHT
     return logits
 
 
