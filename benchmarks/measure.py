@@ -4,9 +4,12 @@ import os
 import shutil
 import statistics
 import subprocess
+import sys
 import time
 from dataclasses import dataclass
 from pathlib import Path
+
+APP = Path(sys.executable).with_name("bids-brainsim")
 
 
 @dataclass

@@ -19,8 +19,8 @@ class Batch:
 
 
 def batch_size(n_voxels: int) -> int:
-    """As many images as fill about 32 MB."""
-    return min(max(2**23 // n_voxels, 2), 32)
+    """As many images as fill about 16 MB."""
+    return min(max(2**22 // n_voxels, 2), 32)
 
 
 def batches(counts: Mapping[str, int], n_voxels: int) -> Iterator[Batch]:
@@ -28,6 +28,10 @@ def batches(counts: Mapping[str, int], n_voxels: int) -> Iterator[Batch]:
     for name, count in counts.items():
         for start in range(1, count + 1, size):
             yield Batch(name, range(start, min(start + size, count + 1)))
+
+
+def empty_batch(n_voxels: int) -> Array:
+    return np.zeros((batch_size(n_voxels), n_voxels), np.float32)
 
 
 def padded_product(weights: Array, maps: Array) -> Array:

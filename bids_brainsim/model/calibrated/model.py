@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from bids_brainsim.arrays import Array
-from bids_brainsim.model.batches import padded_product
+from bids_brainsim.model.batches import empty_batch, padded_product
 from bids_brainsim.model.calibrated.limits import Limits
 from bids_brainsim.model.calibrated.spectra import N_LEVELS
 from bids_brainsim.model.calibrated.structure import fit_structure
@@ -64,13 +64,18 @@ class CalibratedModel:
         drawn = [self.copulas[label].transform(z)[0] for label, z in zip(labels, normals, strict=True)]
         for own in drawn:
             own[: len(self.mixing)] = own[: len(self.mixing)] @ self.mixing
-        images = padded_product(np.array(drawn)[:, :n_axes], self.axes)
-        for image, own, stream in zip(images, drawn, streams, strict=True):
-            traits = own[n_axes:] @ _UNSTEPS
-            rough = self.texture.rough(traits, stream)
-            rough -= self.axes @ rough @ self.axes
-            image += self.texture.finish(rough, traits)
-        return images
+        traits = [own[n_axes:] @ _UNSTEPS for own in drawn]
+        textures = empty_batch(len(self.mean))
+        for row, stream in enumerate(streams):
+            textures[row] = self.texture.rough(traits[row], stream)
+        # The real residuals have no part along the axes, so the texture's goes.
+        along = (textures @ self.axes.T)[: len(streams)]
+        textures = textures[: len(streams)]
+        textures -= padded_product(along, self.axes)
+        for texture, own in zip(textures, traits, strict=True):
+            texture[:] = self.texture.finish(texture, own)
+        textures += padded_product(np.array(drawn)[:, :n_axes], self.axes)
+        return textures
 
 
 def fit_calibrated(training: Training, recipe: Recipe, limits: Limits) -> tuple[CalibratedModel, Choice]:

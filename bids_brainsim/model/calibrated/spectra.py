@@ -9,47 +9,63 @@ from bids_brainsim.model.training import Geometry
 
 N_SHELLS = 48
 N_LEVELS = 7
-LONGEST_MM = 100
+LONGEST_MM, SHORTEST_MM = 100, 8
 
 
-class Shells:
-    """Thin shells of frequency, even on a log scale, and the overlapping bands whose log energies are `levels`."""
+def shells_of(cosines: Cosines) -> Array:
+    """Each coefficient's shell of frequency. Shells are even on a log scale."""
+    cycles = np.maximum(cosines.radial * LONGEST_MM, 1)
+    return np.rint(np.log(cycles) / np.log(max(cycles.max(), 2)) * (N_SHELLS - 1)).astype(np.intp)
+
+
+class Levels:
+    """The log energies of a scan in overlapping bands. All that is finer than SHORTEST_MM counts to the last."""
 
     def __init__(self, geometry: Geometry) -> None:
-        self.cosines = Cosines(geometry)
-        cycles = np.maximum(self.cosines.radial * LONGEST_MM, 1)
-        self.index = np.rint(np.log(cycles) / np.log(max(cycles.max(), 2)) * (N_SHELLS - 1)).astype(np.intp)
+        self._cosines = Cosines(geometry, SHORTEST_MM)
+        self._shells, self._n_voxels = shells_of(self._cosines), self._cosines.box.mask.size
         band = np.interp(np.arange(N_SHELLS) / (N_SHELLS - 1), (0.08, 0.92), (0, N_LEVELS - 1))
         self._bands = np.maximum(1 - np.abs(band - np.arange(N_LEVELS)[:, None]), 0)
 
-    def sums(self, power: Array) -> Array:
-        return np.bincount(self.index.ravel(), power.ravel(), N_SHELLS)
+    def of(self, row: Array, coefficients: Array) -> Array:
+        """Given the row's `coefficients` on these cosines, or on finer ones."""
+        return self._levels(self._sums(row, self._cosines.within(coefficients)))
 
-    def levels(self, sums: Array) -> Array:
-        return np.log(self._bands @ sums / self.index.size + 1e-14)
-
-    def with_levels(self, row: Array, levels: Array) -> Array:
+    def imposed(self, row: Array, levels: Array) -> Array:
         """`row` under the smooth filter that gives it these levels."""
-        coefficients = self.cosines.of_row(row)
-        sums, change = self.sums(np.square(coefficients)), np.zeros(N_LEVELS)
+        coefficients = self._cosines.of_row(row)
+        sums, change = self._sums(row, coefficients), np.zeros(N_LEVELS)
         for _ in range(8):
-            change = np.clip(change + levels - self.levels(sums * np.exp(change @ self._bands)), -12, 6)
-        coefficients *= np.exp(0.5 * change @ self._bands).astype(np.float32).take(self.index)
-        return self.cosines.to_row(coefficients)
+            change = np.clip(change + levels - self._levels(sums * np.exp(change @ self._bands)), -12, 6)
+        gains = np.exp(0.5 * change @ self._bands).astype(np.float32)
+        coefficients *= (gains - gains[-1]).take(self._shells)
+        return self._cosines.to_row(coefficients) + gains[-1] * row
 
-    def trend(self, power: Array) -> Array:
-        """The mean of each coefficient's shell."""
-        counts = np.maximum(np.bincount(self.index.ravel(), minlength=N_SHELLS), 1)
-        return (self.sums(power) / counts + 1e-20).astype(np.float32)[self.index]
+    def _sums(self, row: Array, coefficients: Array) -> Array:
+        sums = np.bincount(self._shells.ravel(), np.square(coefficients).ravel(), N_SHELLS)
+        if coefficients.size < self._n_voxels:
+            sums[-1] += max(np.square(row).sum(dtype=np.float64) - sums.sum(), 0)
+        return sums
 
-    def smoothed(self, power: Array, width: float) -> Array:
-        """Averaged over `width` neighbours of the same parity, which keeps any mirror symmetry of the scans."""
-        trend = self.trend(power)
-        ratio = power / trend
-        for corner in np.ndindex(2, 2, 2):
-            part = ratio[tuple(slice(start, None, 2) for start in corner)]
-            part[:] = ndimage.gaussian_filter(part, width)
-        return ratio * trend
+    def _levels(self, sums: Array) -> Array:
+        return np.log(self._bands @ sums / self._n_voxels + 1e-14)
+
+
+def radial_trend(power: Array, cosines: Cosines) -> Array:
+    """The mean of each coefficient's shell."""
+    shells = shells_of(cosines)
+    means = np.bincount(shells.ravel(), power.ravel()) / np.maximum(np.bincount(shells.ravel()), 1)
+    return (means + 1e-20).astype(np.float32)[shells]
+
+
+def smoothed(power: Array, cosines: Cosines, width: float) -> Array:
+    """Averaged over `width` neighbours of the same parity, which keeps any mirror symmetry of the scans."""
+    trend = radial_trend(power, cosines)
+    ratio = power / trend
+    for corner in np.ndindex(2, 2, 2):
+        part = ratio[tuple(slice(start, None, 2) for start in corner)]
+        part[:] = ndimage.gaussian_filter(part, width)
+    return ratio * trend
 
 
 class Field:

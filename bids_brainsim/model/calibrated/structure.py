@@ -1,7 +1,7 @@
 """The part of a cohort that people share: its mean, the class differences, and a few axes of variation."""
 
-from dataclasses import dataclass
-from itertools import accumulate
+from collections.abc import Generator
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -38,51 +38,59 @@ class Structure:
 
 
 def fit_structure(training: Training, recipe: Recipe, bands: Bands) -> Structure:
-    scans, n = training.scans, len(training)
-    # Scans differ in overall level and in sharpness. The mean and its blurs span both, and hold nothing more of anyone.
-    blurs = [Blur(training.geometry, mm).of_row(scans.mean) for mm in BLURS_MM]
     reach = _reach(training)
-    templates = orthonormal(np.stack([scans.mean, *blurs]) * reach)
-    along = scans.project(templates, scans.mean)
+    offsets = _class_offsets(training, bands) * reach
     auto = recipe.n_components == "auto"
-    most = int(np.clip(training.n_people // 4, 1, MOST_COMPONENTS)) if auto else recipe.most_components(n)
-    if len(templates) + most >= scans.n_voxels or np.square(along).sum() > 0.9999 * scans.gram.trace():
-        templates, along = templates[:0], along[:, :0]
+    most = int(np.clip(training.n_people // 4, 1, MOST_COMPONENTS)) if auto else recipe.most_components(len(training))
+    scans, n = training.scans, len(training)
+    templates, along = _templates(training, reach, most)
     components = Components.of(_gram_beyond(scans, templates, along, recipe.standardize), most)
     noise = SamplingNoise(training, np.column_stack([components.scores[:, : n // 3], training.indicators, along]))
-    denoise = Denoiser(bands, noise.nulls, carrier_of(training), scans.threads)
-    raw = scans.combine(components.weights)
-    raw -= raw @ templates.T @ templates
-    sizes = np.maximum(np.linalg.norm(raw, axis=1, keepdims=True), np.float32(1e-30))
-    raw /= sizes
-    weights = components.weights / sizes
+    denoise, raw = Denoiser(bands, noise.nulls, carrier_of(training), scans.threads), scans.combine(components.weights)
 
     def eigenbrain(number: int) -> Denoised:
-        return denoise(raw[number], noise.variance(weights[number], leverage=1), CAUTION, least=0.02)
+        values = raw[number] - templates @ raw[number] @ templates
+        size = max(float(np.linalg.norm(values)), 1e-30)
+        return denoise(
+            values / size, noise.variance(components.weights[number] / size, leverage=1), CAUTION, least=0.02
+        )
 
-    denoised: list[Denoised] = []
-    for one in thread_map(eigenbrain, range(len(raw)), scans.threads):
-        denoised.append(one)
-        if auto and sum(each.passed for each in denoised) > DETAIL_BUDGET * training.n_people:
-            break
-    detail = tuple(total / training.n_people for total in accumulate(one.passed for one in denoised))
-    if auto:
-        worth = [
-            n for n, one in enumerate(denoised) if one.values @ one.values > LEAST_KEPT and detail[n] <= DETAIL_BUDGET
-        ]
-        denoised = denoised[: max(worth, default=0) + 1]
-    eigenbrains = orthonormal(np.stack([one.values for one in denoised]) * reach)
-    choice = Choice(len(eigenbrains), "as requested")
-    if auto:
-        tried = tuple(range(1, len(detail) + 1))
-        choice = Choice(len(eigenbrains), "the detail budget", "Individual detail", tried, detail, (0, DETAIL_BUDGET))
+    candidates = thread_map(eigenbrain, range(len(raw)), scans.threads)
+    kept, choice = (
+        _within_budget(candidates, training.n_people) if auto else (list(candidates), Choice(0, "as requested"))
+    )
+    eigenbrains = orthonormal(np.stack([one.values * reach for one in kept]))
     # Where values are never negative the mean is the carrier, so there is nothing to smooth it against.
     mean = scans.mean
     if not training.nonnegative:
         mean = np.where(reach, denoise(mean, noise.variance(np.full(n, 1 / n)), 1).values, mean)
-    return Structure(
-        mean, _class_offsets(training, bands) * reach, orthonormal(np.vstack([eigenbrains, templates])), choice
-    )
+    axes = orthonormal(np.vstack([eigenbrains, templates]))
+    return Structure(mean, offsets, axes, replace(choice, n_components=len(eigenbrains)))
+
+
+def _templates(training: Training, reach: Array, n_components: int) -> tuple[Array, Array]:
+    """Axes for overall level and sharpness, made of the mean and its blurs; and each scan's scores on them."""
+    scans = training.scans
+    blurs = [Blur(training.geometry, mm).of_row(scans.mean) for mm in BLURS_MM]
+    templates = orthonormal(np.stack([scans.mean, *blurs]) * reach)
+    along = scans.project(templates, scans.mean)
+    if len(templates) + n_components >= scans.n_voxels or np.square(along).sum() > 0.9999 * scans.gram.trace():
+        return templates[:0], along[:, :0]  # They would leave nothing for the eigenbrains.
+    return templates, along
+
+
+def _within_budget(candidates: Generator[Denoised, None, None], n_people: int) -> tuple[list[Denoised], Choice]:
+    """The leading eigenbrains, and at least one, up to the last that is more than noise and within the budget."""
+    seen, detail = [], [0.0]
+    for one in candidates:
+        seen.append(one)
+        detail.append(detail[-1] + one.passed / n_people)
+        if detail[-1] > DETAIL_BUDGET:
+            candidates.close()
+    tried = tuple(range(1, len(detail)))
+    worth = (n for n, one in enumerate(seen, 1) if one.values @ one.values > LEAST_KEPT and detail[n] <= DETAIL_BUDGET)
+    n = max(worth, default=1)
+    return seen[:n], Choice(n, "the detail budget", "Individual detail", tried, tuple(detail[1:]), (0, DETAIL_BUDGET))
 
 
 def _gram_beyond(scans: Scans, templates: Array, along: Array, standardize: bool) -> Array:

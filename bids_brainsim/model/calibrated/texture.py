@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from bids_brainsim.arrays import Array
-from bids_brainsim.model.calibrated.spectra import N_LEVELS, Field, Shells
+from bids_brainsim.model.calibrated.spectra import N_LEVELS, Field, Levels
 from bids_brainsim.model.training import Geometry
 
 # A person's texture traits are their band levels, then their skewness and log kurtosis.
@@ -36,8 +36,8 @@ class Texture:
     response: Array
 
     @cached_property
-    def shells(self) -> Shells:
-        return Shells(self.geometry)
+    def _levels(self) -> Levels:
+        return Levels(self.geometry)
 
     @cached_property
     def _fields(self) -> tuple[Field, Field, Field]:
@@ -77,5 +77,5 @@ class Texture:
         return z
 
     def finish(self, rough: Array, traits: Array) -> Array:
-        row = self.shells.with_levels(rough, self.centre[:N_LEVELS] + traits[:N_LEVELS])
+        row = self._levels.imposed(rough, self.centre[:N_LEVELS] + traits[:N_LEVELS])
         return np.multiply(row, self._units, out=row)

@@ -6,12 +6,12 @@ import numpy as np
 from scipy import ndimage
 
 from bids_brainsim.arrays import Array
-from bids_brainsim.model.calibrated.spectra import N_LEVELS, Shells
+from bids_brainsim.model.calibrated.spectra import N_LEVELS, Levels, radial_trend, smoothed
 from bids_brainsim.model.calibrated.texture import N_TRAITS, Texture
 from bids_brainsim.model.calibrated.warp import Pairs, gradient
 from bids_brainsim.model.cosines import Blur, Cosines
 from bids_brainsim.model.denoising import Bands, Denoiser, sign_flips
-from bids_brainsim.model.training import Training
+from bids_brainsim.model.training import Geometry, Training
 from bids_brainsim.parallel import thread_map
 
 MOST_WARP = 0.95
@@ -27,7 +27,7 @@ def fit_texture(residuals: Training, mean: Array, axes: Array, bands: Bands) -> 
     sizes = np.sqrt(scans.summed(lambda block, _: np.einsum("ij,ij->i", block, block)) / scans.n_voxels)
     unit = float(np.sqrt(np.mean(sizes**2))) or 1e-12 * float(np.abs(mean).max())
     sd, skew = _moment_maps(residuals, np.maximum(sizes, 0.05 * unit), bands)
-    meter, pairs, per_sd = _Meter(Shells(geometry), sd), Pairs(bands.box), 1 / np.maximum(sd, np.float32(1e-3))
+    meter, pairs, per_sd = _Meter(geometry, sd), Pairs(bands.box), 1 / np.maximum(sd, np.float32(1e-3))
 
     def look(residual: Array) -> tuple[Array, Array, Array]:
         residual /= np.float32(unit)
@@ -44,7 +44,7 @@ def fit_texture(residuals: Training, mean: Array, axes: Array, bands: Bands) -> 
     slopes *= np.float32(displacement)
     slopes *= np.sqrt(MOST_WARP / np.maximum(np.square(slopes).sum(0), np.float32(MOST_WARP)))
     # The fewer the people, the more their own detail shows in the spectrum, and the more it is smoothed.
-    target = meter.shells.smoothed(power / n, max(14 / np.sqrt(residuals.n_people), 1))
+    target = smoothed(power / n, meter.cosines, max(14 / np.sqrt(residuals.n_people), 1))
     levels = traits[:, :N_LEVELS].mean(0) + np.log(n / (n - len(residuals.classes)))
     first = Texture(geometry, unit, sd, skew, slopes, length, np.sqrt(target), 0.0, np.r_[levels, 0, 0], np.ones(2))
     return _tuned(first, target, traits[:, N_LEVELS:], meter, axes, scans.threads), traits - traits.mean(0)
@@ -85,28 +85,28 @@ def _moment_maps(residuals: Training, sizes: Array, bands: Bands) -> tuple[Array
 class _Meter:
     """Measures real and simulated textures alike."""
 
-    def __init__(self, shells: Shells, sd: Array) -> None:
-        self.shells = shells
+    def __init__(self, geometry: Geometry, sd: Array) -> None:
+        self.cosines, self._levels = Cosines(geometry), Levels(geometry)
         # The floor keeps the nearly empty voxels around the head from deciding the tails.
         self._per_sd = 1 / np.maximum(sd, np.float32(0.4))
 
     def describe(self, row: Array) -> tuple[Array, Array]:
         """The power spectrum, scaled to sum to one, and the traits."""
-        power = np.square(self.shells.cosines.of_row(row))
-        sums, z = self.shells.sums(power), row * self._per_sd
+        coefficients, z = self.cosines.of_row(row), row * self._per_sd
+        levels, power = self._levels.of(row, coefficients), np.square(coefficients, out=coefficients)
         squares = z * z
         variance = float(squares.mean()) + 1e-20
         skewness, kurtosis = (
             float(squares @ z) / len(z) / variance**1.5,
             float(squares @ squares) / len(z) / variance**2,
         )
-        power /= np.float32(sums.sum() + 1e-20)
-        return power, np.r_[self.shells.levels(sums), skewness, np.log(kurtosis + 1e-3)]
+        power /= power.sum() + np.float32(1e-20)
+        return power, np.r_[levels, skewness, np.log(kurtosis + 1e-3)]
 
 
 def _tuned(texture: Texture, target: Array, tails: Array, meter: _Meter, axes: Array, threads: int) -> Texture:
     """Masking, scaling and skewing all change a field, so its settings are corrected until simulations match."""
-    trend = meter.shells.trend(target)
+    trend = radial_trend(target, meter.cosines)
 
     def blurred(power: Array) -> Array:
         return ndimage.gaussian_filter(power / trend, 2, truncate=2.5) + np.float32(1e-6)
