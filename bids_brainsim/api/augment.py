@@ -1,9 +1,9 @@
 """Synthetic subjects at training time: endless batches, and a resampler for pipelines."""
 
+import operator
 import sys
 from collections.abc import Iterator, Mapping
-from itertools import count
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.base import BaseEstimator, clone
@@ -26,14 +26,14 @@ class SyntheticBatches:
     """
 
     def __init__(self, simulator: BrainSimulator, batch_size: int = 32, **options: Any) -> None:
-        if batch_size < 1 or set(options) - {"null", "effects", "random_state"}:
-            raise UsageError("SyntheticBatches takes a batch_size above 0, and null, effects and random_state.")
-        self.batch_size, self._form, self._sampler = batch_size, simulator.form_, simulator.sampler(**options)
+        if not isinstance(batch_size, int | np.integer) or batch_size < 1 or set(options) - {"null", "effects", "random_state"}:
+            raise UsageError("SyntheticBatches takes a whole batch_size above 0, and null, effects and random_state.")
+        self.batch_size, self._sampler, self._form = batch_size, simulator.sampler(**options), simulator.form_
         self._names = [str(label) for label in simulator.classes_.tolist()]
         self._threads = available_cpus()
 
     def __getitem__(self, index: int) -> tuple[Array, Array]:
-        if index < 0:
+        if (index := operator.index(index)) < 0:
             raise IndexError("The batches have no end to count back from.")
         population = self._sampler.population
         before, targets = np.divmod(index * self.batch_size + np.arange(self.batch_size), len(self._names))
@@ -49,11 +49,16 @@ class SyntheticBatches:
 
         for images, part in zip(thread_map(draw, parts, 1 if _worker() else self._threads), parts, strict=True):
             rows[part] = images
-        return self._form.dense(rows, population.geometry), targets
+        return np.ascontiguousarray(self._form.dense(rows, population.geometry)), targets
 
     def __iter__(self) -> Iterator[tuple[Array, Array]]:
         """Within a PyTorch loader, each worker takes its own share of the batches."""
-        return map(self.__getitem__, count(*_worker() or (0, 1)))
+        start = 0
+        while True:
+            # Asked at every step, as a worker may inherit an iterator that was made before the fork.
+            number, n_workers = _worker() or (0, 1)
+            yield self[start + number]
+            start += n_workers
 
 
 def _worker() -> tuple[int, int] | None:
@@ -66,8 +71,12 @@ def _worker() -> tuple[int, int] | None:
 class Augmenter(BaseEstimator):
     """A sampler for imbalanced-learn pipelines: it fits a copy of `simulator` to each training fold, and adds draws.
 
-    `n_subjects` is as for `BrainSimulator.sample`, or "balance" to bring every class up to the largest.
+    `n_subjects` is as for `BrainSimulator.sample`, or "balance" to bring every class up to the largest. With 0
+    nothing is added, which gives a grid search its baseline.
     """
+
+    # A pipeline hands `groups` to a sampler only through scikit-learn's metadata routing.
+    __metadata_request__fit_resample: ClassVar = {"groups": True}
 
     def __init__(
         self, simulator: BrainSimulator | None = None, n_subjects: int | str | Mapping[Any, int] | None = None
@@ -82,14 +91,15 @@ class Augmenter(BaseEstimator):
     def fit_resample(self, X: Any, y: Any, groups: Any = None) -> tuple[Any, Array]:
         """The real scans and labels, followed by the synthetic ones."""
         real, wanted = as_collection(X), self.n_subjects
-        self.fit(real, y, groups)
+        if isinstance(wanted, str) and wanted != "balance":
+            raise UsageError(f'n_subjects must be a number, a dict by class, "balance" or None, not {wanted!r}.')
+        if y is None:
+            raise UsageError("fit_resample needs each scan's class. Without classes, use BrainSimulator.")
+        sizes = self.fit(real, y, groups).simulator_.population_.sizes
         if isinstance(wanted, str):
-            if wanted != "balance":
-                raise UsageError(f'n_subjects must be a number, a dict by class, "balance" or None, not {wanted!r}.')
-            sizes = self.simulator_.population_.sizes
             wanted = {name: max(sizes.values()) - size for name, size in sizes.items()}
-            if not any(wanted.values()):
-                return real, np.asarray(y)
+        if wanted in (0, dict.fromkeys(sizes, 0), dict.fromkeys(self.simulator_.classes_.tolist(), 0)):
+            return real, np.asarray(y)
         synthetic = self.simulator_.sample(wanted)
         images = np.vstack([real, synthetic.images]) if isinstance(real, np.ndarray) else real + synthetic.images
         return images, np.concatenate([np.asarray(y), synthetic.labels])
