@@ -21,11 +21,12 @@ with working_in(_NO_CONFIGURATION):
     from nipype import MapNode, Node, Workflow, config
     from nipype.interfaces.base import BaseInterfaceInputSpec, DynamicTraitedSpec, SimpleInterface, TraitedSpec, traits
     from nipype.interfaces.io import add_traits
+    from nipype.pipeline import plugins as nipype_plugins
 
 # Its tidying takes the folder's path for a pattern, and deletes its own files if that holds a bracket.
 config.set("execution", "remove_unnecessary_outputs", "false")
 
-__all__ = ["FAILURE", "MapNode", "Node", "Step", "Workflow"]
+__all__ = ["FAILURE", "MapNode", "Node", "Step", "Workflow", "nipype_plugins"]
 
 FAILURE = "failure"
 

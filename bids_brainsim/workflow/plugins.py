@@ -1,66 +1,105 @@
-"""The Nipype plugin that runs the graph, as chosen by a --use-plugin file."""
+"""The --use-plugin file, which chooses the Nipype plugin that runs the graph."""
 
-from dataclasses import dataclass, field
+import re
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from shutil import which
-from typing import Any
+from typing import Any, NamedTuple
 
-from bids_brainsim.errors import InputOutputError, UsageError, listing
+from bids_brainsim.errors import UsageError, listing
 from bids_brainsim.files import read_small_file
+from bids_brainsim.workflow.settings import Settings
 
-# Nipype's plugins that run each node as a job of its own, and the program that each submits with.
-SUBMITTERS = {
-    "SLURM": "sbatch",
-    "SGE": "qsub",
-    "PBS": "qsub",
-    "LSF": "bsub",
-    "Condor": "condor_submit",
-    "OAR": "oarsub",
+
+class Commands(NamedTuple):
+    submit: str
+    cancel: str
+
+
+# Nipype's plugins that run each node as a job of its own.
+SCHEDULERS = {
+    "SLURM": Commands("sbatch", "scancel"),
+    "SGE": Commands("qsub", "qdel"),
+    "PBS": Commands("qsub", "qdel"),
+    "LSF": Commands("bsub", "bkill"),
+    "Condor": Commands("condor_submit", "condor_rm"),
+    "OAR": Commands("oarsub", "oardel"),
 }
-PLUGINS = ("Linear", "MultiProc", *SUBMITTERS)
-USUAL_CHUNKS, MAX_CHUNKS = 8, 1000
+PLUGINS = ("Linear", "MultiProc", *SCHEDULERS)
+USUAL_CHUNKS = 8
+_RANGES = {"chunks": (1, 1000), "threads": (1, 1000), "job_finished_timeout": (1, 3600)}
+# With no room for a job, Nipype would wait for ever.
+_ARGUMENT_RANGES = {"n_procs": (1, 1000), "max_jobs": (1, 100_000), "memory_gb": (0.25, 100_000)}
 
 
 @dataclass(frozen=True)
 class Plugin:
-    """Reading and writing are each split into `chunks` jobs."""
+    """Reading and writing are each split into `chunks` jobs of `threads` threads. Fields are the file's keys."""
 
-    name: str = "Linear"
-    arguments: dict[str, Any] = field(default_factory=dict)
+    plugin: str = "Linear"
+    plugin_args: dict[str, Any] = field(default_factory=dict)
     chunks: int = 1
+    threads: int = 1
+    # NFS can hide a finished job's result for a minute.
+    job_finished_timeout: int = 65
 
-    def lost_job(self, error: Exception) -> InputOutputError:
-        """What to say when a job ends and leaves neither a result nor an error of its own."""
-        cause = (str(error).strip().splitlines() or [type(error).__name__])[-1]
-        return InputOutputError(
-            f"A {self.name} job was refused, cancelled or killed ({cause}). "
-            "Check its limits in --use-plugin, then run the same command again, with the same --seed, to resume."
-        )
+    @property
+    def poll_seconds(self) -> float:
+        """Each poll asks a scheduler about every job."""
+        return 2 if self.plugin in SCHEDULERS else 0.1
 
 
-def read_plugin(path: Path) -> Plugin:
+def plugin_for(settings: Settings) -> Plugin:
+    if settings.use_plugin is None:
+        return Plugin()
+    plugin = _read(settings.use_plugin)
+    if plugin.plugin in SCHEDULERS:
+        # Nipype puts the path unquoted into shell commands and Python scripts.
+        if not re.fullmatch(r"[\w@+=:,./-]+", str(settings.work_dir)):
+            raise UsageError(
+                f"The {plugin.plugin} plugin cannot use the work folder {settings.work_dir}. "
+                "Choose a path without spaces, quotes or other shell characters."
+            )
+        if not which(submit := SCHEDULERS[plugin.plugin].submit):
+            raise UsageError(
+                f"The {plugin.plugin} plugin needs {submit}, which is not on PATH. "
+                "Run from an install on the cluster's shared file system, not from a container."
+            )
+    return plugin
+
+
+def _read(path: Path) -> Plugin:
     import yaml
 
     try:
         given = yaml.safe_load(read_small_file(path))
     except yaml.YAMLError as error:
         raise UsageError(f"{path} is not valid YAML ({' '.join(str(error).split())}). Correct it.") from None
-    if (
-        not isinstance(given, dict)
-        or given.get("plugin") not in PLUGINS
-        or set(given) - {"plugin", "plugin_args", "chunks"}
-    ):
-        raise UsageError(f"{path} must give `plugin` ({listing(PLUGINS)}), and may give `plugin_args` and `chunks`.")
-    plugin = Plugin(given["plugin"], given.get("plugin_args") or {}, given.get("chunks", USUAL_CHUNKS))
-    if (
-        not isinstance(plugin.arguments, dict)
-        or not isinstance(plugin.chunks, int)
-        or not 0 < plugin.chunks <= MAX_CHUNKS
-    ):
-        raise UsageError(f"{path}: `plugin_args` must be a mapping, and `chunks` a number from 1 to {MAX_CHUNKS}.")
-    if plugin.name in SUBMITTERS and not which(SUBMITTERS[plugin.name]):
-        raise UsageError(
-            f"The {plugin.name} plugin needs {SUBMITTERS[plugin.name]}, which is not on PATH. "
-            "Run from an install on the cluster's shared file system, not from a container."
-        )
-    return plugin
+    keys = [key.name for key in fields(Plugin)]
+    if not isinstance(given, dict) or given.get("plugin") not in PLUGINS or set(given) - set(keys):
+        raise UsageError(f"{path} must give `plugin` ({listing(PLUGINS)}), and may give {listing(keys[1:])}.")
+    _require_ranges(path, given, _RANGES)
+    arguments = _checked_arguments(path, given.get("plugin_args") or {})
+    return Plugin(**{"chunks": USUAL_CHUNKS, **given, "plugin_args": arguments})
+
+
+def _checked_arguments(path: Path, arguments: Any) -> dict[str, Any]:
+    if not isinstance(arguments, dict):
+        raise UsageError(f"{path}: `plugin_args` must be a mapping of names to values.")
+    _require_ranges(path, arguments, _ARGUMENT_RANGES)
+    for name, value in arguments.items():
+        if str(name).endswith(("_args", "template")) and not isinstance(value, str):
+            raise UsageError(f"{path}: `{name}` must be text, not {value!r}.")
+    template = arguments.get("template", "#")
+    if template.startswith("#") or "\n" in template:
+        return arguments
+    # Nipype would look in the scratch folder, and take a name that it does not find for the script itself.
+    return arguments | {"template": read_small_file(path.parent / template).decode(errors="replace")}
+
+
+def _require_ranges(path: Path, given: dict[str, Any], ranges: dict[str, Any]) -> None:
+    for name, (low, high) in ranges.items():
+        value = given.get(name, low)
+        if type(value) not in (int, type(low)) or not low <= value <= high:
+            kind = "whole number" if isinstance(low, int) else "number"
+            raise UsageError(f"{path}: `{name}` must be a {kind} from {low} to {high:,}, not {value!r}.")

@@ -4,6 +4,7 @@ import tempfile
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
@@ -25,11 +26,12 @@ _LIVE: WeakValueDictionary[Path, "Run"] = WeakValueDictionary()
 class Run:
     """Nipype copies and pickles what it passes between nodes, so it is given only this handle and names of results.
 
-    In this process a copy is the run itself. In another, it is a view of the same work folder.
+    In this process a copy is the run itself. In another, it is a view of the same work folder, which
+    works with `job_threads` threads.
     """
 
-    def __init__(self, settings: Settings, scratch: Path) -> None:
-        self.settings, self.scratch = settings, scratch
+    def __init__(self, settings: Settings, scratch: Path, job_threads: int = 1) -> None:
+        self.settings, self.scratch, self._job_threads = settings, scratch, job_threads
         work = settings.work_dir
         self.results: Store = FolderStore(scratch / "results") if work else MemoryStore()
         self.kept: Store = FolderStore(work / KEPT, scratch) if work else MemoryStore()
@@ -38,7 +40,7 @@ class Run:
         _LIVE[scratch] = self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _attach, (self.settings, self.scratch)
+        return _attach, (replace(self.settings, nprocs=self._job_threads), self.scratch)
 
     def __repr__(self) -> str:
         return f"Run({self.scratch.name})"
@@ -59,11 +61,11 @@ class Run:
 
 
 def _attach(settings: Settings, scratch: Path) -> Run:
-    return _LIVE.get(scratch) or Run(settings, scratch)
+    return _LIVE.get(scratch) or Run(settings, scratch, settings.nprocs)
 
 
 @contextmanager
-def started(settings: Settings) -> Iterator[Run]:
+def started(settings: Settings, job_threads: int = 1) -> Iterator[Run]:
     """A run, whose private scratch folder is the current folder while it lasts."""
     work = settings.work_dir
     if work and settings.output_dir.resolve().is_relative_to((work / KEPT).resolve()):
@@ -72,6 +74,6 @@ def started(settings: Settings) -> Iterator[Run]:
         with creating(work or "the temporary folder", "Pass a writable --work-dir."):
             parent = work or Path(tempfile.gettempdir())
             parent.mkdir(parents=True, exist_ok=True)
-            run = Run(settings, stack.enter_context(scratch_folder(parent)))
+            run = Run(settings, stack.enter_context(scratch_folder(parent)), job_threads)
         stack.enter_context(working_in(run.scratch))
         yield run
