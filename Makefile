@@ -28,3 +28,7 @@ lint: $(VENV)/.dev-installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+.PHONY: cluster-test
+cluster-test: $(VENV)/.dev-installed
+	$(BIN)/python -m pytest tests/on_slurm.py
