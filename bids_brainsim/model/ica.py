@@ -7,6 +7,7 @@ import numpy as np
 from bids_brainsim.arrays import Array
 
 MOST_ITERATIONS = 60
+SCANS_PER_SOURCE = 4
 # A source with more of its variance in one scan is a picture of that person.
 MOST_OF_ONE_SCAN = 0.7
 # Far more than rounding, in SDs. A sound solution hardly moves when the scores do by this much.
@@ -19,7 +20,7 @@ def ica_mixing(scores: Array) -> Array:
     With too many components for the cohort, FastICA gives each person a source, or wanders so that rounding decides
     the result. So it turns as many leading components as have a sound solution, and the others stay as they are.
     """
-    mixing, n = np.eye(scores.shape[1]), scores.shape[1]
+    mixing, n = np.eye(scores.shape[1]), min(scores.shape[1], len(scores) // SCANS_PER_SOURCE)
     while n > 1 and (leading := _sound_mixing(scores[:, :n])) is None:
         n = n * 3 // 4
     if n > 1:

@@ -47,7 +47,8 @@ class Design:
         if set(cells) != set(names):
             raise DataError(
                 f"The design ({places[0]}) has the columns {listing(cells, 30)}. "
-                f"It needs exactly the class and the model's covariates: {listing(names, 30)}."
+                f"It needs exactly the class and the model's covariates: {listing(names, 30)}. "
+                "Add or remove columns, or fit with other --covariates."
             )
         values = np.column_stack([column.parse(cells[column.name], places) for column in wanted])
         return cls(wanted[0].shown(values[:, 0]), values[:, 1:])

@@ -66,6 +66,9 @@ class Settings:
         for name, path in [*inputs, *(("--effect", path) for _, path, _ in self.effects)]:
             if path and path.resolve().is_relative_to(output):
                 raise UsageError(f"OUTPUT_DIR {output} may not be or contain {name} ({path}). Keep them apart.")
+        for name, folder in {"OUTPUT_DIR": output, "--work-dir": self.work_dir}.items():
+            if folder and self.save_model and folder.resolve().is_relative_to(self.save_model.resolve()):
+                raise UsageError(f"--save-model names a file, but {name} needs a folder there. Keep them apart.")
         for name, path in {"OUTPUT_DIR": output, "--work-dir": self.work_dir, "--save-model": self.save_model}.items():
             inside = path and path.resolve().is_relative_to(source) and not self.from_model
             if path and inside and source / "derivatives" not in path.resolve().parents:

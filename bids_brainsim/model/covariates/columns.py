@@ -138,7 +138,7 @@ def _column(typed_name: str, cells: Sequence[str], people: Sequence[str]) -> Col
     if rare := sorted(level for level, count in people_at.items() if count < FEWEST_PEOPLE):
         raise DataError(
             f"Fewer than {FEWEST_PEOPLE} people have {name} {listing(map(repr, rare))}, which would give them away. "
-            "Correct the spelling, merge rare levels, or leave the covariate out."
+            "Correct the spelling, merge rare levels, write plain numbers, or leave the covariate out."
         )
     return Column(name, tuple(sorted(people_at)))
 
