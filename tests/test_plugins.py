@@ -57,13 +57,14 @@ def test_there_may_be_more_chunks_than_scans(dataset, tmp_path, using):
     assert snapshot(tmp_path / "chunked") == snapshot(tmp_path / "plain")
 
 
-def test_an_error_in_a_worker_keeps_its_message(dataset, output, using, monkeypatch):
+def test_an_error_in_a_worker_keeps_its_message(dataset, output, using, monkeypatch, capfd):
     def obstruct(output, key):
         staging.staging_folder(output, key).mkdir()
         (staging.staging_folder(output, key) / "sub-synth0001").touch()
 
     before(monkeypatch, staging, "begin", obstruct)
     assert refusal(dataset, output, *using(MULTIPROC), code=74).startswith("Not a directory")
+    assert capfd.readouterr() == ("", "")
 
 
 def workers_of(process):

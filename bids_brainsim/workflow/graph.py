@@ -1,6 +1,5 @@
 """The Nipype graph, and running it."""
 
-import logging
 from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any
@@ -54,8 +53,6 @@ def init_brainsim_wf(run: Run, plugin: Plugin) -> Workflow:
 
 def execute(settings: Settings) -> str:
     """Do the whole job, and return its summary."""
-    for name in ("nipype", "nipype.workflow", "nipype.interface", "nipype.utils", "nipype.filemanip"):
-        logging.getLogger(name).setLevel(logging.CRITICAL)
     plugin = plugin_for(settings)
     group = settings.analysis_level == "group"
     if group:

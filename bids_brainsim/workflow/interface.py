@@ -1,6 +1,7 @@
 """The one Nipype interface: it runs a plain function on the results of earlier nodes."""
 
 import inspect
+import logging
 import os
 import traceback
 from collections.abc import Callable
@@ -25,6 +26,9 @@ with working_in(_NO_CONFIGURATION):
 
 # Its tidying takes the folder's path for a pattern, and deletes its own files if that holds a bracket.
 config.set("execution", "remove_unnecessary_outputs", "false")
+# Here, so that it is as quiet in a job as in the submitting process.
+for _name in ("nipype", "nipype.workflow", "nipype.interface", "nipype.utils", "nipype.filemanip"):
+    logging.getLogger(_name).setLevel(logging.CRITICAL)
 
 __all__ = ["FAILURE", "MapNode", "Node", "Step", "Workflow", "nipype_plugins"]
 
