@@ -26,7 +26,11 @@ class SyntheticBatches:
     """
 
     def __init__(self, simulator: BrainSimulator, batch_size: int = 32, **options: Any) -> None:
-        if not isinstance(batch_size, int | np.integer) or batch_size < 1 or set(options) - {"null", "effects", "random_state"}:
+        if (
+            not isinstance(batch_size, int | np.integer)
+            or batch_size < 1
+            or set(options) - {"null", "effects", "random_state"}
+        ):
             raise UsageError("SyntheticBatches takes a whole batch_size above 0, and null, effects and random_state.")
         self.batch_size, self._sampler, self._form = batch_size, simulator.sampler(**options), simulator.form_
         self._names = [str(label) for label in simulator.classes_.tolist()]
