@@ -20,7 +20,7 @@ from bids_brainsim.errors import UsageError
 from bids_brainsim.model.batches import new_seed
 from bids_brainsim.model.copies import CopyGuard
 from bids_brainsim.model.covariates.columns import split_type
-from bids_brainsim.model.population import fit_population
+from bids_brainsim.model.population import fit_population, warn_if_alike
 from bids_brainsim.model.recipe import Recipe
 from bids_brainsim.model.request import Design, Planted, Request
 from bids_brainsim.model.sampling import Sampler
@@ -75,6 +75,7 @@ class BrainSimulator(BaseEstimator):
         given = training.classes if y is None else np.unique(np.asarray(y)).tolist()
         labels = sorted(given, key=lambda label: training.classes.index(str(label)))
         saved = SavedModel(fit_population(training, recipe), labels, form.grid, form.blank)
+        warn_if_alike(saved.population)
         return self._adopt(saved, seed, CopyGuard.of(training))
 
     def sample(

@@ -9,7 +9,7 @@ import numpy as np
 
 from bids_brainsim.arrays import Array
 from bids_brainsim.model.calibrated.limits import Limits
-from bids_brainsim.model.calibrated.model import fit_calibrated
+from bids_brainsim.model.calibrated.model import CalibratedModel, fit_calibrated
 from bids_brainsim.model.codec import digest_of, encode
 from bids_brainsim.model.covariates.columns import Column
 from bids_brainsim.model.covariates.conditioning import Conditioning, condition
@@ -17,6 +17,7 @@ from bids_brainsim.model.paper import fit_paper_model
 from bids_brainsim.model.recipe import Recipe
 from bids_brainsim.model.selection import Choice
 from bids_brainsim.model.training import Geometry, Training
+from bids_brainsim.progress import log
 
 
 class ImageModel(Protocol):
@@ -76,3 +77,9 @@ def fit_population(training: Training, recipe: Recipe) -> Population:
         model, choice = fit_calibrated(adjusted, recipe, Limits.of(training))
     cohort = (training.classes, tuple(training.class_sizes.tolist()), training.geometry, training.nonnegative)
     return Population(recipe, *cohort, model, choice, conditioning)
+
+
+def warn_if_alike(population: Population) -> None:
+    model = population.model
+    if isinstance(model, CalibratedModel) and len(model.offsets) > 1 and not model.offsets.any():
+        log.warning("The classes do not differ beyond chance in these scans, so their synthetic means are the same.")

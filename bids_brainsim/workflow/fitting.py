@@ -7,9 +7,8 @@ from bids_brainsim.arrays import Array
 from bids_brainsim.dataset.preparation import checked_mask
 from bids_brainsim.images.matrix import stack
 from bids_brainsim.images.survey import geometry_of
-from bids_brainsim.model.calibrated.model import CalibratedModel
 from bids_brainsim.model.copies import CopyGuard
-from bids_brainsim.model.population import Population, fit_population
+from bids_brainsim.model.population import Population, fit_population, warn_if_alike
 from bids_brainsim.model.training import Training
 from bids_brainsim.progress import log
 from bids_brainsim.workflow.keys import key_of
@@ -56,14 +55,7 @@ def fit(run: Run, plan: Plan, prepared: list[Prepared]) -> Fitted:
         log.info("Fitting the %s model to %d scans of %d voxels.", recipe.model, len(who), source.mask.sum())
         training = real_cohort(run, plan, source)
         population = fit_population(training, recipe)
-        if (
-            isinstance(model := population.model, CalibratedModel)
-            and len(model.offsets) > 1
-            and not model.offsets.any()
-        ):
-            log.warning(
-                "The classes do not differ beyond chance in these scans, so their synthetic means are the same."
-            )
+        warn_if_alike(population)
         population.digest  # noqa: B018  Computed once here, not by every chunk.
         return Fitted(population, CopyGuard.of(training), source, key)
 
