@@ -1,0 +1,116 @@
+"""The bids-brainsim-brainlife command: a group run from the current folder's config.json, and its product.json."""
+
+import shlex
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from bids_brainsim.cli import values
+from bids_brainsim.cli.console import run_command, set_verbosity
+from bids_brainsim.cli.main import settings_of
+from bids_brainsim.cli.options import Option, all_options
+from bids_brainsim.cli.parser import parse
+from bids_brainsim.dataset.text import read_json, write_json
+from bids_brainsim.errors import UsageError, listing
+from bids_brainsim.progress import log
+
+CONFIG, PRODUCT, OUTPUT = Path("config.json"), Path("product.json"), Path("output")
+IMAGES = "images"
+_HEADLINES = ("variance_ratio", "detection_auc", "membership_auc")
+
+
+def main(words: Sequence[str] | None = None) -> int:
+    def command() -> None:
+        values.Parser(prog="bids-brainsim-brainlife", description=f"Run the job in ./{CONFIG}.").parse_args(words)
+        # The product travels with the output, so it never quotes an error, which may name a real person.
+        write_json(PRODUCT, {"brainlife": [{"type": "error", "msg": "The run did not finish. See its error log."}]})
+        with tempfile.TemporaryDirectory() as folder:
+            options = parse(command_line(read_json(CONFIG), Path(folder)))
+            set_verbosity(options.verbose, options.quiet)
+            from bids_brainsim.workflow.graph import execute
+
+            summary = execute(settings_of(options))
+        write_json(PRODUCT, _product(summary))
+        if not options.quiet:
+            print(summary)
+
+    return run_command(command)
+
+
+def command_line(config: Mapping[str, Any], folder: Path) -> list[str]:
+    """The arguments that `config` stands for. The table of its images goes into `folder`."""
+    # Brainlife's own keys start with an underscore, and it sends a blank field as an empty value.
+    given = {
+        key.replace("-", "_"): value
+        for key, value in config.items()
+        if not key.startswith("_") and value not in (None, "", [])
+    }
+    if images := given.pop(IMAGES, None):
+        from bids_brainsim.cli.brainlife_inputs import write_listing
+
+        labels = _path(given["labels"]) if "labels" in given else None
+        paths = [_path(image) for image in (images if isinstance(images, list) else [images])]
+        given["labels"] = write_listing(folder, paths, _descriptions(config), labels)
+    elif not given.keys() & {"bids_dir", "from_model"}:
+        raise UsageError(f"{CONFIG} names no input. Give it {IMAGES}, bids_dir or from_model.")
+    source = _path(given.pop("bids_dir", folder))
+    options = {option.name: option for option in all_options() if option.flag}
+    if unknown := sorted(given.keys() - options.keys()):
+        log.warning("Keys of %s that are not options, ignored: %s.", CONFIG, listing(unknown))
+    words = [word for key, value in given.items() if key in options for word in _words(options[key], value)]
+    return [str(source), str(OUTPUT), "group", *words]
+
+
+def _path(value: object) -> Path:
+    if not isinstance(value, str | Path) or "\0" in str(value):
+        raise UsageError(f"{CONFIG} has {value!r} where one path belongs.")
+    return Path(value).absolute()
+
+
+def _descriptions(config: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """What Brainlife knows of each image, in their order."""
+    try:
+        return [dict(item.get("meta") or {}) for item in config.get("_inputs") or [] if IMAGES in item.get("keys", ())]
+    except (AttributeError, TypeError, ValueError):
+        raise UsageError(f"_inputs in {CONFIG} must be a list of objects, each with its keys and meta.") from None
+
+
+def _words(option: Option, value: object) -> list[str]:
+    flag = str(option.flag)
+    if option.is_switch:
+        if not isinstance(value, bool):
+            raise UsageError(f"{option.name} in {CONFIG} takes true or false, not {value!r}.")
+        return [flag] if value else []
+    items = _items(option, value)
+    if option.count and option.accumulates:
+        return [word for at in range(0, len(items), option.count) for word in (flag, *items[at : at + option.count])]
+    if option.accumulates or (len(items) == 1 and not option.count):
+        return [f"{flag}={item}" for item in items]  # In this form a value may start with a dash.
+    return [flag, *items]
+
+
+def _items(option: Option, value: object) -> list[str]:
+    """Brainlife's forms have no lists, so a list may be text: words, with quotes around any that hold a space."""
+    if option.is_list and isinstance(value, str):
+        try:
+            return shlex.split(value)
+        except ValueError as error:
+            raise UsageError(f"{option.name} in {CONFIG} cannot be split into words ({error}).") from None
+    items = value if option.is_list and isinstance(value, list) else [value]
+    items = [part for item in items for part in (item if option.count and isinstance(item, list) else [item])]
+    if any(isinstance(item, list | dict | bool | None) for item in items):
+        raise UsageError(f"{option.name} in {CONFIG} cannot be {value!r}. See {option.flag} in bids-brainsim --help.")
+    return [str(item) for item in items]
+
+
+def _product(summary: str) -> dict[str, Any]:
+    messages = [{"type": "success", "msg": summary.partition("\n")[0]}]
+    product = {"brainlife": messages, "summary": summary.replace(str(OUTPUT.absolute()), str(OUTPUT))}
+    if (path := OUTPUT / "docs/evaluation.json").exists():
+        evaluation = read_json(path)
+        for topic, verdict in evaluation["verdicts"].items():
+            kind = "info" if verdict["level"] == "good" else "warning"
+            messages.append({"type": kind, "msg": f"{topic.capitalize()}: {verdict['text']}"})
+        product |= {name: evaluation[name] for name in _HEADLINES}
+    return product

@@ -1,0 +1,108 @@
+"""Brainlife's `main`, on tasks laid out as Brainlife lays them out."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support import LABELS, SIDECAR, images_in, participants, save, snapshot, synthesize, volumes
+
+from bids_brainsim.cli import brainlife
+from bids_brainsim.cli.parser import parse
+
+MAIN = Path(__file__).parents[1] / "main"
+QUICK = {"model": "mvn", "components": 3, "seed": 0, "evaluate": "none"}
+
+
+@pytest.fixture
+def task(tmp_path, monkeypatch):
+    (folder := tmp_path / "task").mkdir()
+    monkeypatch.chdir(folder)
+    return folder
+
+
+@pytest.fixture
+def config(task):
+    """Every image has the same name, and only `_inputs` says whose it is."""
+    images, inputs, rows = [], [{"id": "table", "keys": ["labels"], "meta": {}}], []
+    for number, (label, volume) in enumerate(zip(LABELS, volumes(), strict=True)):
+        images.append(str(save(Path(f"../staged/{number:024x}/pet.nii.gz"), volume, sidecar=SIDECAR)))
+        meta = {"subject": f"real{number + 1:03d}", "session": "1"}
+        inputs.append({"id": "pet", "task_id": "staged", "tags": [], "keys": ["images"], "meta": meta})
+        rows.append(f"sub-{meta['subject']},{label}\n")
+    Path("../staged/labels.csv").write_text("participant_id,Diagnosis\n" + "".join(reversed(rows)))
+    return {"images": images, "labels": "../staged/labels.csv", "_app": "x", "_inputs": inputs, "_outputs": []}
+
+
+def run(config):
+    Path("config.json").write_text(json.dumps(config))
+    return brainlife.main([]), json.loads(Path("product.json").read_text())
+
+
+def test_main_runs_a_task_and_no_shell_sees_its_values(config, task):
+    awkward = "$(touch touched) `touch touched`; 'x'"
+    table = Path(config["labels"])
+    table.write_text(table.read_text().replace("Diagnosis", awkward))
+    blanks = {"mask": None, "space": "", "overwrite": False}
+    Path("config.json").write_text(json.dumps(config | blanks | {"label_column": awkward, "n_subjects": "AD=2 NOR=1"}))
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    subprocess.run([MAIN], env=os.environ | {"PATH": path, "BIDS_BRAINSIM_IMAGE": ""}, check=True)
+    assert [row[awkward] for row in participants(task / "output")] == ["AD", "AD", "NOR"]
+    assert sorted(os.listdir()) == ["config.json", "output", "product.json"]
+    product = json.loads(Path("product.json").read_text())
+    assert product["brainlife"][0] == {"type": "success", "msg": "Wrote 3 synthetic subjects: AD 2, NOR 1"}
+    assert "membership_auc" in product
+    assert str(task) not in product["summary"]
+    assert not [name for name, content in snapshot(task).items() if b"real0" in content and name != "config.json"]
+
+
+def test_loose_files_give_the_same_images_as_a_dataset(config, task, dataset, output):
+    assert run(config | QUICK)[0] == 0
+    synthesize(dataset, output)
+    np.testing.assert_allclose(images_in(task / "output"), images_in(output), atol=1e-5)
+
+
+def test_a_dataset_can_stand_in_for_the_images(task, dataset, capsys):
+    assert run({"bids_dir": "../in", "sed": 1} | QUICK)[0] == 0
+    assert "ignored: sed" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("given", "words"),
+    [
+        ({"classes": "-ve 'early AD'"}, ["--classes=-ve", "--classes", "early AD"]),
+        ({"classes": ["early AD", 1]}, ["--classes", "early AD", "1"]),
+        ({"label-column": "--overwrite"}, ["--label-column=--overwrite"]),
+        ({"frames": [0, 60.5], "seed": 0}, ["--frames", "0", "60.5", "--seed", "0"]),
+        ({"n_subjects": 5, "quiet": True, "overwrite": False}, ["-n", "5", "-q"]),
+    ],
+)
+def test_keys_are_the_parsers_options(given, words, task):
+    made = brainlife.command_line({"bids_dir": "in"} | given, task)
+    assert parse(made) == parse(["in", "output", "group", *words])
+
+
+@pytest.mark.parametrize(
+    ("change", "code", "message"),
+    [
+        ({"images": []}, 64, "names no input"),
+        ({"images": ["a.nii"]}, 64, "_inputs describes 12"),
+        ({"images": [1]}, 64, "where one path belongs"),
+        ({"_inputs": []}, 64, "whose scan"),
+        ({"_inputs": "x"}, 64, "list of objects"),
+        ({"labels": "absent.tsv"}, 66, "absent.tsv"),
+        ({"overwrite": "no"}, 64, "true or false"),
+        ({"classes": "'AD"}, 64, "split into words"),
+        ({"seed": [1, 2]}, 64, "cannot be"),
+        ({"model": "other"}, 64, "invalid choice"),
+    ],
+)
+def test_a_wrong_config_is_explained_in_the_log_only(config, change, code, message, capsys):
+    result, product = run(config | change)
+    assert result == code
+    assert message in capsys.readouterr().err
+    assert product["brainlife"][0]["type"] == "error"
+    assert message not in json.dumps(product)
