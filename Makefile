@@ -1,8 +1,12 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# What buildah builds is tested with Apptainer, so Docker is chosen unless both are there.
+have = $(shell command -v $(1))
+ENGINE ?= $(if $(call have,docker),$(if $(and $(call have,buildah),$(call have,apptainer)),buildah,docker),buildah)
+IMAGE ?= bids-brainsim:$(shell cut -d '"' -f 2 bids_brainsim/version.py)
 
-.PHONY: install demo test lint bench
+.PHONY: install demo test lint bench descriptor image container-test cluster-test
 
 install: $(VENV)/.installed
 
@@ -29,6 +33,14 @@ lint: $(VENV)/.dev-installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-.PHONY: cluster-test
 cluster-test: $(VENV)/.dev-installed
 	$(BIN)/python -m pytest tests/on_slurm.py
+
+descriptor: install
+	$(BIN)/python -m bids_brainsim.cli.descriptor > descriptor.json
+
+image:
+	container/build $(ENGINE) $(IMAGE)
+
+container-test: image $(VENV)/.dev-installed
+	ENGINE=$(ENGINE) IMAGE=$(IMAGE) $(BIN)/python -m pytest container
