@@ -15,6 +15,7 @@ from bids_brainsim.cli.parser import parse
 
 MAIN = Path(__file__).parents[1] / "main"
 QUICK = {"model": "mvn", "components": 3, "seed": 0, "evaluate": "none"}
+EFFECTS = ["--effect", "A", "a.nii", "-15", "--effect", "B", "b.nii", "5"]
 
 
 @pytest.fixture
@@ -77,6 +78,8 @@ def test_a_dataset_can_stand_in_for_the_images(task, dataset, capsys):
         ({"classes": ["early AD", 1]}, ["--classes", "early AD", "1"]),
         ({"label-column": "--overwrite"}, ["--label-column=--overwrite"]),
         ({"frames": [0, 60.5], "seed": 0}, ["--frames", "0", "60.5", "--seed", "0"]),
+        ({"effect": "A a.nii -15 B b.nii 5"}, EFFECTS),
+        ({"effect": [["A", "a.nii", -15], ["B", "b.nii", 5]]}, EFFECTS),
         ({"n_subjects": 5, "quiet": True, "overwrite": False}, ["-n", "5", "-q"]),
     ],
 )

@@ -12,7 +12,7 @@ from bids_brainsim.files import nearest_existing
 
 
 def as_owner_of_output(words: Sequence[str]) -> list[str]:
-    """The words that run a command as the owner of OUTPUT_DIR. None, if that is root or cannot be told."""
+    """The words that run a command as the owner of OUTPUT_DIR; none if that is root or cannot be told."""
     try:
         owner = nearest_existing(parse(words).output_dir).stat()
     except (BrainSimError, OSError):  # The run itself explains these.
