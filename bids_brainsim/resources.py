@@ -1,5 +1,6 @@
 """The CPUs and memory that this job may use, which can be far less than the host has."""
 
+import ctypes
 import math
 import os
 import resource
@@ -30,6 +31,14 @@ def available_memory_mb() -> int:
     cpus = min(_variables(*_SLURM_CPUS), default=1)
     allocated = _variables("SLURM_MEM_PER_NODE") + [each * cpus for each in _variables("SLURM_MEM_PER_CPU")]
     return min([limit // MEGABYTE for limit in limits if limit > 0] + allocated)
+
+
+def keep_freed_memory() -> None:
+    """Ask glibc to reuse freed volumes. Otherwise it hands them back, and every next one costs page faults."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        trim_threshold, mmap_threshold = -1, -3
+        mallopt(trim_threshold, 64 * MEGABYTE)
+        mallopt(mmap_threshold, 16 * MEGABYTE)
 
 
 def cgroup_cpu_limits() -> Iterator[int]:

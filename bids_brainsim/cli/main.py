@@ -11,7 +11,7 @@ from bids_brainsim.cli.console import run_command, set_verbosity
 from bids_brainsim.cli.parser import parse
 from bids_brainsim.dataset.query import Query
 from bids_brainsim.model.recipe import Recipe
-from bids_brainsim.resources import available_cpus, available_memory_mb
+from bids_brainsim.resources import available_cpus, available_memory_mb, keep_freed_memory
 from bids_brainsim.workflow.settings import Settings
 
 
@@ -22,6 +22,7 @@ def main(words: Sequence[str] | None = None) -> int:
         settings = settings_of(options)
         from bids_brainsim.workflow.graph import execute
 
+        keep_freed_memory()
         summary = execute(settings)
         if not options.quiet:
             print(summary)

@@ -80,21 +80,21 @@ class Scans:
 
     @cached_property
     def sd(self) -> Array:
-        return self.per_voxel(lambda block, _: np.sqrt(np.square(centre(block)).mean(0)), 1)[0]
+        return self.per_voxel(_about(self.mean, lambda block, _: np.sqrt(np.square(block, out=block).mean(0))), 1)[0]
 
     @cached_property
     def gram(self) -> Array:
         """Inner products of the centred scans: (scans, scans)."""
-        return self.summed(lambda block, _: centre(block) @ block.T)
+        return self.summed(_about(self.mean, lambda block, _: block @ block.T))
 
     def combine(self, weights: Array) -> Array:
         """Weighted sums of the centred scans: (maps, scans) -> (maps, voxels)."""
         single = weights.astype(np.float32)
-        return self.per_voxel(lambda block, _: single @ centre(block), len(weights))
+        return self.per_voxel(_about(self.mean, lambda block, _: single @ block), len(weights))
 
     def project(self, maps: Array, origin: Array) -> Array:
         """Inner products of the scans, less `origin`, with `maps`: (scans, maps)."""
-        return self.summed(lambda block, voxels: np.subtract(block, origin[voxels], out=block) @ maps[:, voxels].T)
+        return self.summed(_about(origin, lambda block, voxels: block @ maps[:, voxels].T))
 
     def standardized(self, sd: Array) -> "Scans":
         """Divided by `sd`, voxel by voxel. Voxels that hardly vary are not blown up."""
@@ -113,6 +113,11 @@ class _Adjusted:
 
     def __getitem__(self, index: tuple[Array, slice]) -> Array:
         return self.adjust(self.scans.take(*index), *index)
+
+
+def _about(origin: Array, function: Callable[[Array, slice], Array]) -> Callable[[Array, slice], Array]:
+    """`function`, given each block less its part of `origin`."""
+    return lambda block, voxels: function(np.subtract(block, origin[voxels], out=block), voxels)
 
 
 def _mean(block: Array) -> Array:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bids_brainsim.arrays import Array
+from bids_brainsim.model import svm
 from bids_brainsim.model.pca import Components
 from bids_brainsim.model.scans import energy_about, recentre
 from bids_brainsim.model.training import Training, at_most, folds
@@ -65,8 +66,6 @@ def by_accuracy(training: Training, most: int, synthetic_gram: Callable[[int, Ar
 
     `synthetic_gram(L, labels)` gives the Gram matrix of a synthetic cohort with those labels.
     """
-    from bids_brainsim.model import svm
-
     rng = np.random.default_rng(0)
     real = training.subset(at_most(training.labels, training.people, MOST_SCANS, rng))
     cost = svm.best_cost(real.scans.gram, real.labels, real.people, rng)

@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 
 import numpy as np
-from sklearn import config_context
-from sklearn.svm import SVC
 
 from bids_brainsim.arrays import Array
 from bids_brainsim.model.scans import recentre
@@ -17,6 +15,9 @@ USUAL_COST = 10.0
 
 def predict(gram: Array, labels: Array, train: Array, test: Array, cost: float = USUAL_COST) -> Array:
     """The labels that a machine trained on rows `train` gives to rows `test`."""
+    from sklearn import config_context
+    from sklearn.svm import SVC
+
     if len(np.unique(labels[train])) == 1:
         return np.full(len(test), labels[train[0]])
     kernel = recentre(gram, train, train)
