@@ -97,7 +97,7 @@ def test_no_real_row_is_copied(drawn):
     real, synthetic = drawn
     assert real.merge(synthetic).empty
     assert not set(real["age"]) & set(synthetic["age"])
-    assert synthetic["age"].between(real["age"].min(), real["age"].max()).all()
+    assert synthetic["age"].between(5 * (real["age"].min() // 5), -5 * (-real["age"].max() // 5)).all()
 
 
 def test_a_level_that_a_part_of_the_cohort_lacks_is_not_drawn_for_it():

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from bids_brainsim.dataset.preparation import checked_mask, prepare, survey
 from bids_brainsim.dataset.query import Query
 from bids_brainsim.dataset.selection import select
 from bids_brainsim.dataset.tables import column_key
+from bids_brainsim.errors import UsageError, listing
 from bids_brainsim.images.packed import PackedVolume
 from bids_brainsim.model.covariates.columns import CovariateTable, split_type
 from bids_brainsim.resources import available_cpus
@@ -44,6 +45,9 @@ def load_cohort(bids_dir: str | os.PathLike[str], **options: Any) -> Cohort:
     `options` are the command line's input options with underscores, such as `label_column="diagnosis"`,
     `classes=["AD", "NOR"]` or `frames=(1800, 3600)`. With `mask`, voxels outside it are set to zero.
     """
+    known = [field.name for field in fields(Query)]
+    if unknown := sorted(set(options) - set(known)):
+        raise UsageError(f"load_cohort has no option {listing(unknown)}. It takes {listing(known[1:], 20)}.")
     options = {name: value for name, value in options.items() if value is not None}
     options |= {name: Path(options[name]) for name in _PATHS if name in options}
     options |= {name: _texts(options[name]) for name in _LISTS if name in options}

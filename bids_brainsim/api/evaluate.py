@@ -8,10 +8,11 @@ from bids_brainsim.api.cohort import Cohort
 from bids_brainsim.api.inputs import as_collection, as_rows, as_training
 from bids_brainsim.arrays import Array
 from bids_brainsim.errors import DataError, listing
-from bids_brainsim.evaluation.audit import FEWEST_UNSEEN, TOO_ALIKE, count_people, design_of, halves, measure, summarize
+from bids_brainsim.evaluation.audit import FEWEST_UNSEEN, TOO_ALIKE, design_of, halves, measure, summarize
 from bids_brainsim.evaluation.comparison import Comparison, Pool
 from bids_brainsim.evaluation.results import Evaluation
 from bids_brainsim.model.scans import Scans
+from bids_brainsim.model.statistics import count_people
 from bids_brainsim.model.training import FEWEST_PEOPLE
 from bids_brainsim.resources import available_cpus
 

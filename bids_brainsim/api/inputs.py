@@ -109,10 +109,13 @@ def _from_images(images: Any, names: list[str], mask: Any, threads: int) -> tupl
     volumes = volumes_of(images)
     grid = commonest_grid([volume.grid for volume in volumes])
     packed = dict(enumerate(packed_volumes(volumes, grid, threads)))
-    coverage = Coverage()
-    for row, name in enumerate(names):
-        coverage.add(name, packed[row].present(grid.n_voxels))
-    inside = coverage.mask() if mask is None else read_mask(mask, grid)
+    if mask is None:
+        coverage = Coverage()
+        for row, name in enumerate(names):
+            coverage.add(name, packed[row].present(grid.n_voxels))
+        inside = coverage.mask()
+    else:
+        inside = read_mask(mask, grid)
     scans, nonnegative = stack(packed.pop, len(names), inside, threads)
     return scans, geometry_of(inside, grid), nonnegative, Form(grid, [], scans.n_voxels)
 

@@ -96,7 +96,7 @@ class BrainSimulator(BaseEstimator):
         sampler = self.sampler(n_subjects, design, null, effects, random_state)
         names, covariates = sampler.table()
         images = self.form_.restore(sampler.matrix(available_cpus()), self.population_.geometry)
-        return Cohort(images, self.labels_of(names), covariates=covariates or None)
+        return Cohort(images, self._labels_of(names), covariates=covariates or None)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fit as one .npz file that holds no person's row. A pickled estimator does hold real voxels."""
@@ -135,7 +135,7 @@ class BrainSimulator(BaseEstimator):
             population, self.seed_ if random_state is None else seed_from(random_state), self.guard_, request
         )
 
-    def labels_of(self, names: Iterable[str]) -> Array:
+    def _labels_of(self, names: Iterable[str]) -> Array:
         """The user's labels for classes named as text."""
         label_of = dict(zip(self.population_.classes, self._saved.labels, strict=True))
         return np.array([label_of[name] for name in names], self.classes_.dtype)

@@ -67,6 +67,9 @@ class Counts(argparse.Action):
             raise argparse.ArgumentError(self, str(error)) from None
         if len(counts) < len(pairs) or ("" in counts and len(pairs) > 1):
             raise argparse.ArgumentError(self, "give one number, or CLASS=N once for each class")
-        if isinstance(earlier := getattr(namespace, self.dest), dict):
+        earlier = getattr(namespace, self.dest)
+        if earlier is not None and isinstance(earlier, dict) == ("" in counts):
+            raise argparse.ArgumentError(self, "give one number or CLASS=N pairs, not both")
+        if isinstance(earlier, dict):
             counts = earlier | counts
         setattr(namespace, self.dest, counts.get("", counts))

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from bids_brainsim.dataset import ids
@@ -106,3 +106,9 @@ def _require_sizes(sizes: Counter[str], fewest: int) -> None:
             f"Fewer than {fewest} people are in class {listing(small)}. "
             "Name the classes to keep with --classes, or lower --min-class-size."
         )
+
+
+def unused_class_column(covariates: Iterable[str]) -> str:
+    """A name for the class column where the input gave none."""
+    taken = set(map(column_key, covariates))
+    return next((name for name in CLASS_COLUMNS if name not in taken), "synthetic_class")

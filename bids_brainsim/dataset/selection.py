@@ -114,7 +114,7 @@ def _scans(query: Query, sidecars: Sidecars, with_classes: bool) -> tuple[list[S
     keys = covariate_keys(query.covariates, columns, column, where)
     if not listed:
         scans = records.joined(scans, tables, [*filter(None, [column]), *keys], query.participant_label)
-    name = columns[column] if column else next(name for name in classes.CLASS_COLUMNS if name not in keys)
+    name = columns[column] if column else classes.unused_class_column(keys)
     return classes.labelled(scans, column, query), name, keys
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from bids_brainsim.dataset.derivatives import BIDS_VERSION
 from bids_brainsim.dataset.text import write_json, write_tsv
 from bids_brainsim.demo.people import SITES
 from bids_brainsim.demo.tracer import Tracer
@@ -49,7 +50,7 @@ def describe_dataset(folder: Path, tracer: Tracer, rows: Sequence[Row], seed: in
         folder / "dataset_description.json",
         {
             "Name": f"Phantom {tracer.title} cohort",
-            "BIDSVersion": "1.10.0",
+            "BIDSVersion": BIDS_VERSION,
             "DatasetType": "derivative",
             "GeneratedBy": [{"Name": "bids-brainsim-demo", "Version": __version__, "Description": f"Seed {seed}"}],
             "SourceDatasets": [{"URL": TEMPLATE_URL}],

@@ -13,17 +13,19 @@ from bids_brainsim.evaluation.realism import realism
 from bids_brainsim.evaluation.reference import Reference
 from bids_brainsim.evaluation.results import FIGURES, RATIOS, TWO_SIDED, Evaluation
 from bids_brainsim.evaluation.use import use
+from bids_brainsim.model.statistics import count_people
 from bids_brainsim.model.training import FEWEST_PEOPLE, Training, deal
 from bids_brainsim.progress import track
 
 FEWEST_UNSEEN = 8
 MOST_REFERENCE = 200
 SYNTHETIC_SCANS = (100, 400)
+AMPLE_VALUES = 2**26
 TOO_ALIKE = "Too few of the real scans differ from one another."
 
 
 def audit(real: Training, generator: Generator, rng: np.random.Generator) -> Evaluation:
-    n_people = count_people(real.people)
+    n_people = real.n_people
     # One split of a small cohort is noisy, and more are cheap.
     splits = hold_outs(real, 3 if n_people < 100 else 2 if n_people < 200 else 1, rng)
     n_unseen = min(count_people(real.people[unseen]) for _, unseen in splits)
@@ -42,15 +44,13 @@ def _audit_split(
     real: Training, generator: Generator, members: Array, unseen: Array, rng: np.random.Generator
 ) -> tuple[dict[str, Measured], dict[str, int]]:
     training = real.subset(members)
-    total = np.clip(2 * len(members), *SYNTHETIC_SCANS)
+    # More than the members, so that the draws span whatever the model has kept of them; twice as many if that is cheap.
+    wanted = np.clip(AMPLE_VALUES // real.scans.n_voxels, 1.1 * len(members), 2 * len(members))
+    total = np.clip(wanted, *SYNTHETIC_SCANS)
     counts = np.ceil(total * training.class_sizes / len(members)).astype(int)
     scans, labels, n_components = generator.draw(training, counts, rng)
     comparison = Comparison(real, scans, Pool.from_voxels(real, scans, labels), members, *halves(real, unseen, rng))
     return measure(comparison, rng), design_of(comparison) | {"L": n_components}
-
-
-def count_people(people: Array) -> int:
-    return len(np.unique(people))
 
 
 def hold_outs(real: Training, n_splits: int, rng: np.random.Generator) -> list[tuple[Array, Array]]:

@@ -78,7 +78,7 @@ def bootstrap(statistic: Callable[..., float], *groups: Array) -> Estimate:
     values = values[np.isfinite(values)]
     # Resampling sees no spread in a perfect score, though one more person could spoil it.
     least = 0.5 / sum(person.max() + 1 for person in persons)
-    error = max(float(values.std()) if len(values) else 1.0, least)
+    error = max(float(values.std()) if len(values) >= RESAMPLES // 5 else 1.0, least)
     return Estimate(float(statistic(*(np.arange(len(person)) for person in persons))), error)
 
 

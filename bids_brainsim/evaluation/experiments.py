@@ -43,6 +43,7 @@ class Experiments:
             try:
                 tables |= within_folds(self.real, self.generator, self.counts, self.rng)
             except DataError as error:
+                tables |= {"trained_on_synthetic": [], "tested_on_synthetic": []}
                 log.warning("E1.3 and E2 are left out, as the model could not be fitted in every fold. %s", error)
             tables["shuffled"] = shuffled_control(self.real, self.published, self.counts, self.rng)
         return tables

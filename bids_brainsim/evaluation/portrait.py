@@ -67,7 +67,7 @@ def portray(sampler: Sampler, real: Training | None, threads: int) -> Portrait:
         squares[label] += image * image
         scores[label, draw] = axes @ image
     # Classes are weighted as in the real cohort, so that the two summaries compare.
-    share = (np.array(population.class_sizes) / sum(population.class_sizes)).astype(np.float32)
+    share = population.shares.astype(np.float32)
     mean = share @ sums / per_class
     variance = np.maximum(share @ squares / per_class - mean**2, 0)
     middle = share @ scores.mean(1)

@@ -11,9 +11,11 @@ from bids_brainsim.evaluation.comparison import Comparison, Pool
 from bids_brainsim.evaluation.estimates import Estimate, Measured, auc_estimate, bootstrap
 from bids_brainsim.evaluation.reference import Reference
 from bids_brainsim.model.copies import spread_sample
+from bids_brainsim.model.statistics import count_people
 from bids_brainsim.model.training import folds
 
 NEIGHBOURS = 5
+MOST_PAIRS = 200
 MOST_DETECTED = 200
 MOST_COMPARED = 400
 
@@ -51,7 +53,7 @@ def variance_ratio(pool: Pool, rows: Array, real: Array) -> Estimate:
 
 def neighbourhoods(pool: Pool, rows: Array, real: Array) -> dict[str, Estimate]:
     """Precision and recall (Kynkaanniemi et al., 2019), and density and coverage (Naeem et al., 2020)."""
-    k = max(min(NEIGHBOURS, *(len(np.unique(pool.people[group])) - 1 for group in (rows, real))), 1)
+    k = max(min(NEIGHBOURS, *(count_people(pool.people[group]) - 1 for group in (rows, real))), 1)
 
     def radius(group: Array) -> Array:
         """To the k-th nearest scan of another person: one's own scans would shrink it, but for real scans only."""
@@ -111,7 +113,7 @@ def _effect_agreement(comparison: Comparison, candidates: list[Array], unseen: A
     classes = np.flatnonzero(fewest >= 2)
     if len(classes) < 2:
         return {}
-    first, second = np.array(list(combinations(range(len(classes)), 2))).T
+    first, second = np.array(sorted(combinations(range(len(classes)), 2), key=np.ptp)[:MOST_PAIRS]).T
     origin, unit = comparison.real.scans.mean[voxels], np.float32(comparison.real.scans.sd.max())
 
     def effects_of(rows: Array) -> Callable[[Array], Array]:

@@ -9,6 +9,7 @@ from bids_brainsim.arrays import Array
 from bids_brainsim.model.cosines import Cosines
 from bids_brainsim.model.pca import Components
 from bids_brainsim.model.scans import Scans
+from bids_brainsim.model.statistics import tails
 from bids_brainsim.model.training import Geometry
 
 N_BANDS = 6
@@ -31,11 +32,9 @@ class Reference:
         deviation = (scan - self.mean) / np.float32(self.unit)
         power = np.square(self.cosines.of_row(deviation)).ravel()
         energy = np.log(np.bincount(self._band, power, N_BANDS) + 1e-12)
-        z = (scan - self.mean) / self.sd
-        squares = z * z
-        variance = float(squares.mean()) + 1e-12
-        tails = [float(squares @ z) / len(z) / variance**1.5, float(squares @ squares) / len(z) / variance**2]
-        return np.concatenate([energy, np.diff(energy), tails, self.eigenbrains @ deviation])
+        return np.concatenate(
+            [energy, np.diff(energy), tails((scan - self.mean) / self.sd), self.eigenbrains @ deviation]
+        )
 
     def matched_filter(self, difference: Array) -> Array:
         """The weights that best detect `difference` amid the variation of real scans."""

@@ -7,6 +7,7 @@ import numpy as np
 from bids_brainsim.arrays import Array
 from bids_brainsim.evaluation.comparison import Generator
 from bids_brainsim.evaluation.vaf import Rows, balanced, pairs_of, vaf_rows
+from bids_brainsim.model.statistics import shuffled_within
 from bids_brainsim.model.training import Training
 
 
@@ -24,6 +25,4 @@ def shuffled(labels: Array, people: Array, rng: np.random.Generator) -> Array:
     """Labels move among a person's scans where everyone has several classes, and otherwise among all scans."""
     n_classes = np.bincount(np.unique(np.stack([people, labels]), axis=1)[0])[people]
     block = people if n_classes.min() > 1 else np.zeros_like(people)
-    mixed = np.empty_like(labels)
-    mixed[np.argsort(block, kind="stable")] = labels[np.lexsort([rng.random(len(labels)), block])]
-    return mixed
+    return labels[shuffled_within(block, rng)]

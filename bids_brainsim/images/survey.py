@@ -11,6 +11,9 @@ from bids_brainsim.images.grid import Grid
 from bids_brainsim.model.scans import centre, squared_distances
 from bids_brainsim.model.training import Geometry
 
+# With fewer non-zero voxels in the sample, different images can be multiples of one another.
+FEWEST_COMPARED = 8
+
 
 @dataclass(eq=False)
 class Coverage:
@@ -52,7 +55,7 @@ def duplicates(samples: Array) -> list[tuple[int, int]]:
     unit = (samples / np.maximum(norms, 1e-300)).astype(np.float32)
     distances = squared_distances(centre(unit) @ unit.T)
     same = distances <= min(1e-7 + 1e-5 * distances.mean(), 1e-12 + 1e-3 * distances.mean())
-    same &= (norms > 0) & np.tri(len(same), k=-1, dtype=bool)
+    same &= (np.count_nonzero(samples, axis=1)[:, None] >= FEWEST_COMPARED) & np.tri(len(same), k=-1, dtype=bool)
     return [(int(later), int(same[later].argmax())) for later in np.flatnonzero(same.any(1))]
 
 

@@ -3,8 +3,8 @@
 import numpy as np
 
 from bids_brainsim.arrays import Array
-from bids_brainsim.model.noise import residual, span_of
 from bids_brainsim.model.scans import mean_weights
+from bids_brainsim.model.statistics import residual, shuffled_within, span_of
 from bids_brainsim.model.training import Training
 
 N_PERMUTATIONS = 200
@@ -55,6 +55,5 @@ def _permuted(design: Array, person: Array, by_person: Array, rng: np.random.Gen
     if len(by_person) == len(person):
         return rng.permutation(design)
     means = by_person @ design
-    order = np.empty(len(person), int)
-    order[np.argsort(person, kind="stable")] = np.lexsort([rng.random(len(person)), person])
+    order = shuffled_within(person, rng)
     return rng.permutation(means)[person] + (design - means[person])[order]

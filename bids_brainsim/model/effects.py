@@ -5,7 +5,8 @@ import numpy as np
 from bids_brainsim.arrays import Array
 from bids_brainsim.model.contrasts import trusted_contrasts
 from bids_brainsim.model.denoising import Bands, Denoiser
-from bids_brainsim.model.noise import SamplingNoise, carrier_of, residual, span_of
+from bids_brainsim.model.noise import SamplingNoise, carrier_of
+from bids_brainsim.model.statistics import residual, span_of
 from bids_brainsim.model.training import Geometry, Training
 
 CAUTION = 1.5
@@ -46,6 +47,6 @@ def shrunk_effects(
 def _mirror(box: Geometry, carrier: Array) -> Array:
     """Each voxel's counterpart across the most symmetric axis, or itself where that is outside the mask."""
     volume, own = box.volume(carrier), np.arange(len(carrier))
-    axis = np.argmin([np.abs(volume - np.flip(volume, axis)).sum() for axis in range(3)])
-    counterpart = np.flip(box.volume(own + 1), int(axis))[box.mask] - 1
+    axis = min(range(3), key=lambda one: (volume.shape[one] == 1, np.abs(volume - np.flip(volume, one)).sum()))
+    counterpart = np.flip(box.volume(own + 1), axis)[box.mask] - 1
     return np.where(counterpart < 0, own, counterpart)

@@ -4,6 +4,7 @@ import numpy as np
 
 from bids_brainsim.arrays import Array
 from bids_brainsim.model.denoising import sign_flips
+from bids_brainsim.model.statistics import residual, span_of
 from bids_brainsim.model.training import Training
 
 
@@ -33,13 +34,3 @@ def carrier_of(training: Training) -> Array:
     if not training.nonnegative:
         return np.ones_like(mean)
     return np.maximum(mean, 0) / np.float32(np.quantile(mean, 0.95) or mean.max()) + np.float32(0.15)
-
-
-def span_of(design: Array) -> Array:
-    """Orthonormal columns that span those of `design`."""
-    vectors, values, _ = np.linalg.svd(design / np.maximum(np.linalg.norm(design, axis=0), 1e-300), full_matrices=False)
-    return vectors[:, values > 1e-8]
-
-
-def residual(columns: Array, span: Array) -> Array:
-    return columns - span @ (span.T @ columns)

@@ -59,6 +59,10 @@ class Population:
         return dict(zip(self.classes, self.class_sizes, strict=True))
 
     @property
+    def shares(self) -> Array:
+        return np.array(self.class_sizes) / sum(self.class_sizes)
+
+    @property
     def columns(self) -> tuple[Column, ...]:
         return self.conditioning.distribution.columns if self.conditioning else ()
 

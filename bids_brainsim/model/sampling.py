@@ -57,9 +57,12 @@ class Sampler:
                         images *= effect.factors
                 return images
             tries += close
+        unsaved = " A saved model cannot draw such an image again, as one that is not saved does." * (
+            self.attempts == 1
+        )
         raise DataError(
-            f"The model draws near copies of real scans of class {batch.name!r}, so nothing was produced or saved. "
-            "Use the default model, more people or fewer components, and check that no scan is far out of scale."
+            f"The model draws near copies of real scans of class {batch.name!r}, so nothing was produced or saved."
+            f"{unsaved} Use the default model, or more people or voxels, and check that no scan is far out of scale."
         )
 
     def subjects(self, batch: Batch) -> tuple[Array, Array]:
@@ -70,7 +73,7 @@ class Sampler:
         for row, k in enumerate(batch.draws if request.null or population.conditioning else ()):
             rng = stream(self.seed, batch.name, k, _WHO)
             if request.null:
-                labels[row] = rng.choice(len(population.classes), p=self._shares)
+                labels[row] = rng.choice(len(population.classes), p=population.shares)
             if request.design:
                 values[row] = request.design.values[self.positions[batch.name][k - 1]]
             elif population.conditioning:
@@ -104,14 +107,10 @@ class Sampler:
 
     def require_no_copies(self, threads: int) -> None:
         """A saved model draws without the guard, so it may be saved only if it shows no need of one."""
-        counts = dict.fromkeys(self.population.classes, max(N_SCREENED // len(self.population.classes), 8))
+        counts = dict.fromkeys(self.population.classes, max(-(-N_SCREENED // len(self.population.classes)), 8))
         strict = replace(self, request=Request(), attempts=1)
         thread_each(strict.draw, batches(counts, self.population.n_voxels), threads)
 
     @cached_property
     def positions(self) -> dict[str, Array]:
         return self.request.positions()
-
-    @cached_property
-    def _shares(self) -> Array:
-        return np.array(self.population.class_sizes) / sum(self.population.class_sizes)

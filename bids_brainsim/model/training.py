@@ -10,6 +10,7 @@ import numpy as np
 from bids_brainsim.arrays import Array
 from bids_brainsim.errors import DataError, listing
 from bids_brainsim.model.scans import Scans
+from bids_brainsim.model.statistics import count_people
 
 if TYPE_CHECKING:
     from bids_brainsim.model.covariates.columns import CovariateTable
@@ -77,11 +78,11 @@ class Training:
 
     @property
     def n_people(self) -> int:
-        return len(np.unique(self.people))
+        return count_people(self.people)
 
     @property
     def people_per_class(self) -> Array:
-        return np.array([len(np.unique(self.people[self.labels == label])) for label in range(len(self.classes))])
+        return np.array([count_people(self.people[self.labels == label]) for label in range(len(self.classes))])
 
     def subset(self, rows: Array) -> "Training":
         scans, covariates = self.scans.subset(rows), self.covariates and self.covariates.subset(rows)

@@ -13,9 +13,13 @@ _NORMALIZATIONS = {
     "max": "Each image was divided by the mean of its top 3% of voxels.",
     "mean": "Each image was divided by its global mean, leaving out the background.",
     "reference": "Each image was divided by its mean in a reference region.",
+    "unknown": "The model was fitted in Python, which does not record how intensities were normalized.",
     "none": "Intensities were not normalized.",
 }
-_DECOMPOSITIONS = {"pca": "principal component analysis", "ica": "independent component analysis"}
+_DECOMPOSITIONS = {
+    "pca": "principal component analysis",
+    "ica": "principal component analysis, then FastICA on as many leading components as had a stable solution",
+}
 _MODELS = {
     "calibrated": "Class differences were kept only where a permutation test supported them, and both they and the "
     "eigenbrains were denoised by empirical Bayes. The scores of each class were modelled by smooth marginal "
@@ -73,7 +77,7 @@ def _source(facts: Facts) -> Iterator[str]:
         f"Synthetic images were made with {SOFTWARE}, a BIDS App ({works.BIDS_APPS.citation}) built on Nipype "
         f"({works.NIPYPE.citation}) that implements and extends eigenbrain synthesis ({works.PAPER.citation})."
     )
-    sizes = by_class(zip(population.classes, population.class_sizes, strict=True))
+    sizes = by_class(population.sizes.items())
     classes = f"{len(population.classes)} classes ({sizes})" if len(population.classes) > 1 else "one class"
     yield (
         f"The source was {sum(population.class_sizes):,} registered {images_of(facts)} in {classes}, on a grid of "

@@ -61,5 +61,5 @@ def summary_of(facts: Facts) -> dict[str, str]:
 
 def class_rows(facts: Facts) -> list[tuple[str, int, int]]:
     """Each class, its synthetic subjects and its real scans."""
-    real = dict(zip(facts.population.classes, facts.population.class_sizes, strict=True))
+    real = facts.population.sizes
     return [(name, facts.counts.get(name, 0), real.get(name, 0)) for name in {**real, **facts.counts}]

@@ -36,7 +36,7 @@ class Fitted:
     """`key` identifies the data and options that the population was fitted with."""
 
     population: Population
-    guard: CopyGuard | None
+    guard: CopyGuard
     source: Source
     key: str
 

@@ -1,12 +1,13 @@
 """Keeping a model, and the step that starts a run from one."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
 from bids_brainsim.api.saved import SavedModel
-from bids_brainsim.dataset.classes import CLASS_COLUMNS
+from bids_brainsim.dataset.classes import unused_class_column
 from bids_brainsim.dataset.kind import UNKNOWN_SUFFIX, Kind
-from bids_brainsim.dataset.tables import column_key
 from bids_brainsim.errors import CannotCreateError, DataError, UsageError
 from bids_brainsim.evaluation.portrait import portray
 from bids_brainsim.files import nearest_existing
@@ -36,12 +37,22 @@ def require_savable(settings: Settings) -> None:
             raise CannotCreateError(f"{path} holds an earlier model. Pass --overwrite, or choose another name.")
 
 
-def save(settings: Settings, approved: Approved) -> None:
-    if path := settings.save_model:
-        population, brief = approved.population, approved.brief
-        saved = SavedModel(population, list(population.classes), brief.grid, kind=brief.kind)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        (saved if settings.evaluate == "none" else replace(saved, evaluation=approved.evaluation)).write(path)
+@contextmanager
+def saving_model(settings: Settings, approved: Approved) -> Iterator[None]:
+    """Write the model now, and give it its name only if publishing succeeds."""
+    path, population, brief = settings.save_model, approved.population, approved.brief
+    if path is None:
+        yield
+        return
+    saved = SavedModel(population, list(population.classes), brief.grid, kind=brief.kind)
+    pending = path.with_name(f".{path.name}.pending")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        (saved if settings.evaluate == "none" else replace(saved, evaluation=approved.evaluation)).write(pending)
+        yield
+        pending.replace(path)
+    finally:
+        pending.unlink(missing_ok=True)
 
 
 def restore(run: Run) -> Approved:
@@ -67,6 +78,5 @@ def restore(run: Run) -> Approved:
 
 def _unknown_kind(population: Population) -> Kind:
     """Python is given images that are already normalized, and is not told what they are."""
-    taken = {column_key(column.name) for column in population.columns}
-    class_column = min(CLASS_COLUMNS, key=lambda name: name in taken)
-    return Kind(UNKNOWN_SUFFIX, "anat", {}, {}, "none", "arbitrary", class_column)
+    class_column = unused_class_column(column.name for column in population.columns)
+    return Kind(UNKNOWN_SUFFIX, "anat", {}, {}, "unknown", "arbitrary", class_column)

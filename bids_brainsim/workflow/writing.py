@@ -16,7 +16,7 @@ from bids_brainsim.report.notes import idle_covariates, notes_on
 from bids_brainsim.workflow.auditing import Approved
 from bids_brainsim.workflow.keys import key_of
 from bids_brainsim.workflow.run import Run
-from bids_brainsim.workflow.saving import save
+from bids_brainsim.workflow.saving import saving_model
 
 
 def stage(run: Run, approved: Approved) -> Derivatives:
@@ -63,8 +63,8 @@ def publish(run: Run, approved: Approved, dataset: Derivatives, written: list[in
     write_documents(dataset.root, facts)
     (dataset.root / "code").mkdir()
     write_json(dataset.root / "code/settings.json", settings.shareable() | dataset.settings())
-    save(settings, approved)
-    staging.publish(settings.output_dir, dataset.root.name, description, settings.overwrite)
+    with saving_model(settings, approved):
+        staging.publish(settings.output_dir, dataset.root.name, description, settings.overwrite)
     lines = [
         f"Wrote {sum(written)} synthetic subjects: " + ", ".join(f"{name} {count}" for name, count in counts.items()),
         f"Model {population.recipe.model}, L = {population.n_components}, seed {settings.seed}",

@@ -11,6 +11,7 @@ from bids_brainsim.model.training import Training
 # Below this share of the class mean, values that cannot be negative approach zero smoothly.
 KNEE = 0.7
 MOST_GAIN = 1.4
+N_EXAMINED = 40
 
 
 @dataclass(frozen=True)
@@ -27,9 +28,11 @@ class Limits:
     @classmethod
     def of(cls, training: Training) -> "Limits":
         n_voxels = training.geometry.mask.size
-        some = training.scans.subset(np.arange(min(len(training), 20)))
+        scans = training.scans
+        some = scans.subset(np.arange(0, len(scans), -(-len(scans) // N_EXAMINED)))
         highest, peaks = np.array(list(some.map_rows(lambda scan: (scan.max(), peak_mean(scan, n_voxels))))).T
-        probabilities = bool(training.nonnegative and 0.95 < highest.min() <= highest.max() <= 1.001)
+        near_one = training.nonnegative and 0.9 < np.median(highest) <= 1.001
+        probabilities = bool(near_one and max(scans.map_blocks(lambda block, _: block.max())) <= 1.001)
         shared = np.ptp(peaks) < 1e-4 * peaks.mean() and peaks.mean() < 0.999 * highest.max() and not probabilities
         return cls(training.nonnegative, probabilities, float(peaks.mean()) if shared else 0.0)
 

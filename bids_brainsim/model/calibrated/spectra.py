@@ -73,7 +73,7 @@ class Field:
 
     def __init__(self, geometry: Geometry, shortest: float, amplitudes: Array) -> None:
         self.cosines = Cosines(geometry, shortest)
-        self.amplitudes = self.cosines.within(amplitudes) / amplitudes.max()
+        self.amplitudes = self.cosines.within(amplitudes) / (amplitudes.max() or 1)
         # Cosines pile up at the faces of the box, and along a plane of symmetry.
         variance = along_axes(self.amplitudes**2, [np.square(matrix.T) for matrix in self.cosines.matrices])
         self._per_sd = 1 / np.sqrt(variance[self.cosines.box.mask] + np.float32(1e-20))

@@ -11,6 +11,7 @@ from bids_brainsim.model.calibrated.texture import N_TRAITS, Texture
 from bids_brainsim.model.calibrated.warp import Pairs, gradient
 from bids_brainsim.model.cosines import Blur, Cosines
 from bids_brainsim.model.denoising import Bands, Denoiser, sign_flips
+from bids_brainsim.model.statistics import tails
 from bids_brainsim.model.training import Geometry, Training
 from bids_brainsim.parallel import thread_map
 
@@ -92,19 +93,14 @@ class _Meter:
 
     def describe(self, row: Array) -> tuple[Array, Array]:
         """The power spectrum, scaled to sum to one, and the traits."""
-        coefficients, z = self.cosines.of_row(row), row * self._per_sd
+        coefficients = self.cosines.of_row(row)
         levels, power = self._levels.of(row, coefficients), np.square(coefficients, out=coefficients)
-        squares = z * z
-        variance = float(squares.mean()) + 1e-20
-        skewness, kurtosis = (
-            float(squares @ z) / len(z) / variance**1.5,
-            float(squares @ squares) / len(z) / variance**2,
-        )
+        skewness, kurtosis = tails(row * self._per_sd)
         power /= power.sum() + np.float32(1e-20)
         return power, np.r_[levels, skewness, np.log(kurtosis + 1e-3)]
 
 
-def _tuned(texture: Texture, target: Array, tails: Array, meter: _Meter, axes: Array, threads: int) -> Texture:
+def _tuned(texture: Texture, target: Array, real: Array, meter: _Meter, axes: Array, threads: int) -> Texture:
     """Masking, scaling and skewing all change a field, so its settings are corrected until simulations match."""
     trend = radial_trend(target, meter.cosines)
 
@@ -120,10 +116,10 @@ def _tuned(texture: Texture, target: Array, tails: Array, meter: _Meter, axes: A
         powers, traits = zip(*thread_map(simulate, range(N_SIMULATED), threads), strict=True)
         own = np.array(traits)[:, N_LEVELS:]
         ratio = np.clip(wanted / blurred(np.mean(powers, axis=0)), 0.2, 5)
-        centre = texture.centre + np.r_[np.zeros(N_LEVELS), 0.8 * (tails.mean(0) - own.mean(0))]
+        centre = texture.centre + np.r_[np.zeros(N_LEVELS), 0.8 * (real.mean(0) - own.mean(0))]
         texture = replace(texture, amplitudes=texture.amplitudes * ratio**0.65, centre=centre)
     # Part of the spread in the tails is chance, which the fields supply by themselves.
-    response = np.sqrt(np.maximum(1 - own.var(0, ddof=1) / (tails.var(0) + 1e-12), 0))
+    response = np.sqrt(np.maximum(1 - own.var(0, ddof=1) / (real.var(0) + 1e-12), 0))
     response[0] *= np.exp(-1.5 * max(texture.centre[-1], 0))
     return replace(_band_limited(texture), response=response)
 

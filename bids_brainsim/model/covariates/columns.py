@@ -9,7 +9,7 @@ import numpy as np
 
 from bids_brainsim.arrays import Array
 from bids_brainsim.errors import DataError, UsageError, listing
-from bids_brainsim.model.noise import residual, span_of
+from bids_brainsim.model.statistics import residual, span_of
 from bids_brainsim.model.training import FEWEST_PEOPLE
 
 TYPES = ("numeric", "categorical")
@@ -128,7 +128,9 @@ def _column(typed_name: str, cells: Sequence[str], people: Sequence[str]) -> Col
         raise UsageError(f"The covariate {name} is the same for everyone. Leave it out of --covariates.")
     if numeric:
         values = _numbers(name, cells, people, f", or use {name}:categorical")
-        step = 10 ** np.floor(np.log10(np.ptp(values) / 10))
+        # Round steps of a tenth of the range or more, so that the ends are not the most unusual people's own values.
+        tenth = np.ptp(values) / 10
+        step = next(one for one in np.array([1, 2, 5, 10]) * 10 ** np.floor(np.log10(tenth)) if one >= tenth)
         low, high = (
             float(f"{edge * step:.12g}") for edge in (np.floor(values.min() / step), np.ceil(values.max() / step))
         )

@@ -1,0 +1,33 @@
+"""Small statistical tools that the models and the evaluation share."""
+
+import numpy as np
+
+from bids_brainsim.arrays import Array
+
+
+def span_of(design: Array) -> Array:
+    """Orthonormal columns that span those of `design`."""
+    vectors, values, _ = np.linalg.svd(design / np.maximum(np.linalg.norm(design, axis=0), 1e-300), full_matrices=False)
+    return vectors[:, values > 1e-8]
+
+
+def residual(columns: Array, span: Array) -> Array:
+    return columns - span @ (span.T @ columns)
+
+
+def tails(values: Array) -> tuple[float, float]:
+    """Skewness and kurtosis about zero."""
+    squares = values * values
+    variance = float(squares.mean()) + 1e-20
+    return float(squares @ values) / len(values) / variance**1.5, float(squares @ squares) / len(values) / variance**2
+
+
+def shuffled_within(blocks: Array, rng: np.random.Generator) -> Array:
+    """A permutation that moves each position only within its block."""
+    order = np.empty(len(blocks), int)
+    order[np.argsort(blocks, kind="stable")] = np.lexsort([rng.random(len(blocks)), blocks])
+    return order
+
+
+def count_people(people: Array) -> int:
+    return len(np.unique(people))
