@@ -11,8 +11,6 @@ import nibabel as nib
 import numpy as np
 from measure import APP, measure
 
-from bids_brainsim.demo.cohort import write_cohort
-
 FIT = "from bids_brainsim import *; c = load_cohort({!r}); s = BrainSimulator({}).fit(c.images, c.labels); "
 BATCHES = "from bids_brainsim import *; b = SyntheticBatches(BrainSimulator.load({!r})); [b[i][1] for i in range(20)]"
 N_FRAMES = 12
@@ -31,10 +29,10 @@ def make_dynamic(static, dynamic):
 
 def commands(folder):
     small, fine, usual, dynamic, model = (folder / name for name in ("small", "fine", "usual", "dynamic", "model.npz"))
-    write_cohort(small, "dat", 10, 4.0, threads=2)
-    write_cohort(fine, "dat", 15, 1.0, threads=2)
-    write_cohort(usual, "fdg", 40, 3.0, threads=2)
-    write_cohort(folder / "static", "fdg", 10, 3.0, threads=2)
+    cohorts = {small: ("dat", 10, 4), fine: ("dat", 15, 1), usual: ("fdg", 40, 3), folder / "static": ("fdg", 10, 3)}
+    # In processes of their own, as a child's peak memory starts from its parent's.
+    for cohort, (tracer, n, mm) in cohorts.items():
+        measure([f"{APP}-demo", cohort, "--tracer", tracer, "--per-class", n, "--voxel-size", mm], folder / "out")
     make_dynamic(folder / "static", dynamic)
 
     def app(cohort, *options, evaluate="none"):
@@ -75,7 +73,7 @@ def main():
         for name, command in runs.items():
             if only in name:
                 timing = measure(command, Path(scratch, "out"))
-                print(f"| {name} | {timing.seconds:.1f} | {timing.gigabytes:.2f} |", flush=True)
+                print(f"| {name} | {timing.seconds:.2f} | {timing.gigabytes:.2f} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -8,9 +8,10 @@ from support import synthesize
 
 from bids_brainsim import BrainSimulator, Cohort, evaluate
 from bids_brainsim.demo.cohort import draw_cohort
+from bids_brainsim.model.bands import Bands
 from bids_brainsim.model.copula import fit_copulas
 from bids_brainsim.model.cosines import Blur, Cosines
-from bids_brainsim.model.denoising import Bands, Denoiser
+from bids_brainsim.model.denoising import Denoiser
 from bids_brainsim.model.training import Geometry
 
 SHAPE = (22, 26, 20)
@@ -137,9 +138,10 @@ def test_cosines_match_scipy():
     np.testing.assert_allclose(Blur(BOX, 8).of_volume(volume), ndimage.gaussian_filter(volume, 2), atol=2e-3)
 
 
-def test_denoising_removes_noise_and_keeps_signal():
+@pytest.mark.parametrize("spacing", [1.0, 4.0])
+def test_denoising_removes_noise_and_keeps_signal(spacing):
     noise, signal = fields(11).reshape(11, -1), 5 * blob().ravel().astype("f4")
-    denoise = Denoiser(Bands(BOX), noise[1:], np.ones_like(signal), 1)
+    denoise = Denoiser(Bands(Geometry(BOX.mask, np.full(3, spacing))), noise[1:], np.ones_like(signal), 1)
     assert np.linalg.norm(denoise(noise[0], 1, 1.5).values) < 0.3 * np.linalg.norm(noise[0])
     assert np.linalg.norm(denoise(signal + noise[0], 1, 1.5).values - signal) < 0.5 * np.linalg.norm(noise[0])
     np.testing.assert_allclose(denoise(signal, 0, 1).values, signal, atol=1e-3)

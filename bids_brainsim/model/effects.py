@@ -3,8 +3,9 @@
 import numpy as np
 
 from bids_brainsim.arrays import Array
+from bids_brainsim.model.bands import Bands
 from bids_brainsim.model.contrasts import trusted_contrasts
-from bids_brainsim.model.denoising import Bands, Denoiser
+from bids_brainsim.model.denoising import Denoiser
 from bids_brainsim.model.noise import SamplingNoise, carrier_of
 from bids_brainsim.model.statistics import residual, span_of
 from bids_brainsim.model.training import Geometry, Training

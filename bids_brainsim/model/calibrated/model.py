@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from bids_brainsim.arrays import Array
+from bids_brainsim.model.bands import Bands
 from bids_brainsim.model.batches import empty_batch, padded_product
 from bids_brainsim.model.calibrated.limits import Limits
 from bids_brainsim.model.calibrated.spectra import N_LEVELS
@@ -13,7 +14,6 @@ from bids_brainsim.model.calibrated.structure import fit_structure
 from bids_brainsim.model.calibrated.texture import N_TRAITS, Texture
 from bids_brainsim.model.calibrated.texture_fit import fit_texture
 from bids_brainsim.model.copula import Copula, fit_copulas
-from bids_brainsim.model.denoising import Bands
 from bids_brainsim.model.ica import ica_mixing
 from bids_brainsim.model.recipe import Recipe
 from bids_brainsim.model.scans import Scans, mean_weights

@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from bids_brainsim.arrays import Array
+from bids_brainsim.model.bands import Bands
 from bids_brainsim.model.cosines import Blur
-from bids_brainsim.model.denoising import Bands, Denoised, Denoiser
+from bids_brainsim.model.denoising import Denoised, Denoiser
 from bids_brainsim.model.effects import shrunk_effects
 from bids_brainsim.model.noise import SamplingNoise, carrier_of
 from bids_brainsim.model.pca import Components

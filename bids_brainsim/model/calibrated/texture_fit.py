@@ -6,11 +6,12 @@ import numpy as np
 from scipy import ndimage
 
 from bids_brainsim.arrays import Array
+from bids_brainsim.model.bands import Bands
 from bids_brainsim.model.calibrated.spectra import N_LEVELS, Levels, radial_trend, smoothed
 from bids_brainsim.model.calibrated.texture import N_TRAITS, Texture
 from bids_brainsim.model.calibrated.warp import Pairs, gradient
 from bids_brainsim.model.cosines import Blur, Cosines
-from bids_brainsim.model.denoising import Bands, Denoiser, sign_flips
+from bids_brainsim.model.denoising import Denoiser, sign_flips
 from bids_brainsim.model.statistics import tails
 from bids_brainsim.model.training import Geometry, Training
 from bids_brainsim.parallel import thread_map
@@ -113,9 +114,11 @@ def _tuned(texture: Texture, target: Array, real: Array, meter: _Meter, axes: Ar
 
     wanted = blurred(target)
     for _ in range(N_ROUNDS):
-        powers, traits = zip(*thread_map(simulate, range(N_SIMULATED), threads), strict=True)
-        own = np.array(traits)[:, N_LEVELS:]
-        ratio = np.clip(wanted / blurred(np.mean(powers, axis=0)), 0.2, 5)
+        power, own = np.zeros_like(target), np.empty((N_SIMULATED, 2))
+        for number, (own_power, traits) in enumerate(thread_map(simulate, range(N_SIMULATED), threads)):
+            power += own_power
+            own[number] = traits[N_LEVELS:]
+        ratio = np.clip(wanted / blurred(power / N_SIMULATED), 0.2, 5)
         centre = texture.centre + np.r_[np.zeros(N_LEVELS), 0.8 * (real.mean(0) - own.mean(0))]
         texture = replace(texture, amplitudes=texture.amplitudes * ratio**0.65, centre=centre)
     # Part of the spread in the tails is chance, which the fields supply by themselves.

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from bids_brainsim.arrays import Array
+from bids_brainsim.model.bands import Bands
 from bids_brainsim.model.batches import padded_product
 from bids_brainsim.model.covariates.columns import CovariateTable
 from bids_brainsim.model.covariates.distribution import CovariateDistribution
-from bids_brainsim.model.denoising import Bands
 from bids_brainsim.model.effects import shrunk_effects
 from bids_brainsim.model.scans import mean_weights
 from bids_brainsim.model.training import Training
