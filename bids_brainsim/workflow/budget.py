@@ -8,6 +8,7 @@ from bids_brainsim.dataset.selection import Selection
 from bids_brainsim.dataset.staging import staged_bytes
 from bids_brainsim.errors import BrainSimError, UsageError
 from bids_brainsim.files import free_bytes, nearest_existing, require_free_space, size_of
+from bids_brainsim.model.scans import BLOCK_VOXELS
 from bids_brainsim.resources import MEGABYTE
 from bids_brainsim.workflow.run import KEPT
 from bids_brainsim.workflow.settings import Settings
@@ -54,6 +55,13 @@ def plan_storage(settings: Settings, selection: Selection, scratch: Path) -> Bud
     require_free_space(scratch.parent, needed, "the cohort", "Pass --work-dir with a folder that has the room.")
     same_disk = scratch.stat().st_dev == nearest_existing(settings.output_dir).stat().st_dev
     return Budget(image_bytes, on_disk, needed if same_disk else 0)
+
+
+def fitting_threads(settings: Settings, n_scans: int, n_voxels: int) -> int:
+    """As many threads as memory allows. Each holds parts of the Gram matrix, blocks of the cohort and a few maps."""
+    each = 12 * n_scans**2 + 8 * BLOCK_VOXELS * n_scans + 64 * n_voxels
+    spare = (1 - COHORT_SHARE) * (settings.mem_mb * MEGABYTE - BASE_BYTES)
+    return max(min(int(spare // each), settings.nprocs), 1)
 
 
 def require_output_space(output: Path, budget: Budget, n_subjects: int) -> None:

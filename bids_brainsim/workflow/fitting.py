@@ -11,6 +11,7 @@ from bids_brainsim.model.copies import CopyGuard
 from bids_brainsim.model.population import Population, fit_population, warn_if_alike
 from bids_brainsim.model.training import Training
 from bids_brainsim.progress import log
+from bids_brainsim.workflow.budget import fitting_threads
 from bids_brainsim.workflow.keys import key_of
 from bids_brainsim.workflow.reading import Plan, Prepared
 from bids_brainsim.workflow.run import Run
@@ -66,7 +67,8 @@ def real_cohort(run: Run, plan: Plan, source: Source) -> Training:
     """The cohort's matrix, built on first use."""
     if run not in _COHORTS:
         selection, keys, spill = plan.selection, source.keys, run.scratch if plan.budget.on_disk else None
-        threads, geometry = run.settings.nprocs, geometry_of(source.mask, selection.grid)
+        threads = fitting_threads(run.settings, len(keys), selection.grid.n_voxels)
+        geometry = geometry_of(source.mask, selection.grid)
         scans, nonnegative = stack(lambda row: run.volumes.take(keys[row]), len(keys), source.mask, threads, spill)
         labels, people = zip(*((item.scan.label, item.scan.subject) for item in selection.readable), strict=True)
         _COHORTS[run] = replace(
