@@ -157,3 +157,16 @@ def test_copulas_keep_each_classs_covariance_and_shape():
         np.testing.assert_allclose(drawn.std(0), real.std(0), rtol=0.1)
         assert np.corrcoef(drawn.T)[0, 1] == pytest.approx(np.corrcoef(real.T)[0, 1], abs=0.07)
         assert stats.skew(drawn[:, 0]) == pytest.approx(stats.skew(real[:, 0]), abs=0.4)
+
+
+def test_scans_that_are_identical_within_classes_give_no_nan():
+    labels = np.arange(12) % 2
+    simulator = fitted(fields(2)[labels], labels)
+    simulator.guard_ = None
+    assert np.isfinite(simulator.sample(2).images).all()
+
+
+def test_a_single_slice_can_be_modelled():
+    volumes = fields(40)[..., :1].copy()
+    drawn = fitted(volumes).sample(100).images
+    assert drawn.var(0).sum() / volumes.var(0).sum() == pytest.approx(1, abs=0.2)
