@@ -5,6 +5,7 @@ import os
 import pickle
 import subprocess
 import time
+from contextlib import suppress
 from types import SimpleNamespace
 
 import psutil
@@ -69,8 +70,9 @@ def test_an_error_in_a_worker_keeps_its_message(dataset, output, using, monkeypa
 
 def workers_of(process):
     while process.poll() is None:
-        if found := [child for child in process.children() if "--multiprocessing-fork" in child.cmdline()]:
-            return found
+        with suppress(psutil.NoSuchProcess):  # A short-lived child may end while it is looked at.
+            if found := [child for child in process.children() if "--multiprocessing-fork" in child.cmdline()]:
+                return found
         time.sleep(0.02)
     raise AssertionError(process.stderr.read())
 

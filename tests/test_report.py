@@ -242,7 +242,7 @@ def test_the_page_loads_with_no_error_or_outside_request(browser, request, run, 
     page, address, requests, errors = browser.new_page(offline=True), (tmp_path / "docs/report.html").as_uri(), [], []
     page.on("request", lambda sent: requests.append(sent.url))
     page.on("console", lambda message: errors.append(message.text))
-    page.on("pageerror", errors.append)
+    page.on("pageerror", lambda error: errors.append(error.message))
     page.goto(address)
     assert errors == []
     assert [url for url in requests if not url.startswith("data:")] == [address]

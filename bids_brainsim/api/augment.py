@@ -80,6 +80,7 @@ class Augmenter(BaseEstimator):
     """
 
     # A pipeline hands `groups` to a sampler only through scikit-learn's metadata routing.
+    __metadata_request__fit: ClassVar = {"groups": True}
     __metadata_request__fit_resample: ClassVar = {"groups": True}
 
     def __init__(
