@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import nibabel as nib
@@ -39,7 +38,7 @@ def as_training(
         table = CovariateTable.of(cells, names, places if groups is None else people)
     read = _from_array if isinstance(images, np.ndarray) else _from_images
     scans, geometry, nonnegative, form = read(images, names, mask, threads)
-    return replace(Training.of(scans, names, people, geometry, nonnegative), covariates=table), form
+    return Training.of(scans, names, people, geometry, nonnegative, table), form
 
 
 def as_rows(images: Array | list[Any], form: Form, geometry: Geometry, threads: int) -> Any:

@@ -40,7 +40,8 @@ class ScoreModel:
         if recipe.n_components == "auto":
             most = min(most, selection.LADDER[-1])
         self.components = Components.of(training.scans.gram, most)
-        self._by_class = [self.components.scores[training.labels == label] for label in range(len(training.classes))]
+        scores = self.components.scores
+        self._by_class = [scores[training.labels == label] for label in range(len(training.classes))]
         self._density = DENSITIES[recipe.model]
         self._kernels: list[KernelDensity] = []
 

@@ -57,9 +57,8 @@ class Sampler:
                         images *= effect.factors
                 return images
             tries += close
-        unsaved = " A saved model cannot draw such an image again, as one that is not saved does." * (
-            self.attempts == 1
-        )
+        no_redraw = " A saved model cannot draw such an image again, as one that is not saved does."
+        unsaved = no_redraw if self.attempts == 1 else ""
         raise DataError(
             f"The model draws near copies of real scans of class {batch.name!r}, so nothing was produced or saved."
             f"{unsaved} Use the default model, or more people or voxels, and check that no scan is far out of scale."

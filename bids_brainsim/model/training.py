@@ -52,13 +52,19 @@ class Training:
 
     @classmethod
     def of(
-        cls, scans: Scans, labels: Sequence[str], people: Sequence[str], geometry: Geometry, nonnegative: bool
+        cls,
+        scans: Scans,
+        labels: Sequence[str],
+        people: Sequence[str],
+        geometry: Geometry,
+        nonnegative: bool,
+        covariates: "CovariateTable | None" = None,
     ) -> "Training":
         classes, codes = np.unique(labels, return_inverse=True)
         # People are numbered by first appearance, so results do not depend on how ids are spelled.
         numbers = {person: number for number, person in enumerate(dict.fromkeys(people))}
         people_numbers = np.array([numbers[person] for person in people])
-        training = cls(scans, tuple(classes.tolist()), codes, people_numbers, geometry, nonnegative)
+        training = cls(scans, tuple(classes.tolist()), codes, people_numbers, geometry, nonnegative, covariates)
         small = classes[training.people_per_class < FEWEST_PEOPLE]
         if len(small):
             raise DataError(f"Fewer than {FEWEST_PEOPLE} people are in class {listing(small)}. Leave it out.")

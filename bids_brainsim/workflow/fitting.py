@@ -1,6 +1,6 @@
 """The step that fits the model."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
 from bids_brainsim.arrays import Array
@@ -71,9 +71,7 @@ def real_cohort(run: Run, plan: Plan, source: Source) -> Training:
         geometry = geometry_of(source.mask, selection.grid)
         scans, nonnegative = stack(lambda row: run.volumes.take(keys[row]), len(keys), source.mask, threads, spill)
         labels, people = zip(*((item.scan.label, item.scan.subject) for item in selection.readable), strict=True)
-        _COHORTS[run] = replace(
-            Training.of(scans, labels, people, geometry, nonnegative), covariates=selection.covariates
-        )
+        _COHORTS[run] = Training.of(scans, labels, people, geometry, nonnegative, selection.covariates)
     return _COHORTS[run]
 
 
