@@ -110,7 +110,7 @@ def test_a_model_of_arrays_keeps_its_labels_and_columns(output, tmp_path, labels
     assert "no grid" in refusal("none", output, "--from-model", tmp_path / "model", code=65, base=DRAW)
 
 
-@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("model", ["calibrated", "phantom", "mvn", "kde", "gaussian"])
 def test_version_1_files_give_the_same_subjects_for_ever(output, model):
     synthesize("none", output, "--from-model", DATA / f"v1-{model}.npz", "-n", "2", base=DRAW)
     with np.load(DATA / f"v1-{model}.subjects.npz") as expected:

@@ -12,16 +12,22 @@ import numpy as np
 from orders_support import dataset_with_covariates
 from support import images_in, participants, synthesize
 
-from bids_brainsim.model.recipe import MODELS
+from bids_brainsim.demo.cohort import write_cohort
 
-for model in MODELS:
-    with tempfile.TemporaryDirectory() as folder:
-        source, output = dataset_with_covariates(Path(folder, "in"), 60, (8, 9, 7)), Path(folder, "out")
-        path = Path(__file__).with_name(f"v1-{model}.npz")
-        path.unlink(missing_ok=True)
-        options = ["--covariates", "age", "site"] if model == "calibrated" else ["--evaluate", "none"]
-        synthesize(
-            source, output, *options, "--save-model", path, base=["--model", model, "-L", 3, "-n", 2, "--seed", 0]
-        )
-        table = [list(row.values()) for row in participants(output)]
-        np.savez_compressed(path.with_suffix(".subjects.npz"), images=images_in(output), table=table)
+
+def keep(name, source, *options):
+    path, output = Path(__file__).with_name(f"v1-{name}.npz"), source.with_name(name)
+    path.unlink(missing_ok=True)
+    synthesize(source, output, *options, "--save-model", path, base=["-n", 2, "--seed", 0])
+    table = [list(row.values()) for row in participants(output)]
+    np.savez_compressed(path.with_suffix(".subjects.npz"), images=images_in(output), table=table)
+
+
+with tempfile.TemporaryDirectory() as folder:
+    blobs = dataset_with_covariates(Path(folder, "blobs"), 60, (8, 9, 7))
+    keep("calibrated", blobs, "-L", 3, "--covariates", "age", "site")
+    for model in ("mvn", "kde", "gaussian"):
+        keep(model, blobs, "--model", model, "-L", 3, "--evaluate", "none")
+    # Phantoms come near zero, and have patchy texture and misregistration: every constant of a draw shows in them.
+    write_cohort(Path(folder, "phantoms"), per_class=24, voxel_size=8, seed=3)
+    keep("phantom", Path(folder, "phantoms"), "--covariates", "age", "sex", "site", "mmse")
