@@ -17,7 +17,7 @@ from sklearn.svm import SVC
 from bids_brainsim import Augmenter, BrainSimulator, load_cohort
 from bids_brainsim.arrays import Array
 from bids_brainsim.demo.cohort import draw_cohort
-from bids_brainsim.images.intensity import normalized
+from bids_brainsim.io.nifti.intensity import normalized
 
 SIZES = (10, 25, 100)
 MODELS = ("calibrated", "mvn")
@@ -29,13 +29,13 @@ FEWEST_TEST_PEOPLE = 10
 
 
 @dataclass
-class Scans:
+class ScanMatrix:
     volumes: Array
     labels: Array
     people: Array
 
-    def __getitem__(self, rows: Array) -> "Scans":
-        return Scans(self.volumes[rows], self.labels[rows], self.people[rows])
+    def __getitem__(self, rows: Array) -> "ScanMatrix":
+        return ScanMatrix(self.volumes[rows], self.labels[rows], self.people[rows])
 
 
 @dataclass
@@ -43,8 +43,8 @@ class Split:
     """`overlap` is test over training size where repeats share people, and 0 where they are independent."""
 
     size: int
-    train: Scans
-    test: Scans
+    train: ScanMatrix
+    test: ScanMatrix
     affine: Array
     overlap: float = 0
 
@@ -52,9 +52,9 @@ class Split:
 def phantom_splits(tracer: str, repeats: int) -> Iterator[Split]:
     """New training phantoms for each repeat, and one test set."""
 
-    def draw(per_class: int, seed: int) -> tuple[Scans, Array]:
+    def draw(per_class: int, seed: int) -> tuple[ScanMatrix, Array]:
         cohort = draw_cohort(tracer, per_class, VOXEL_MM, seed)
-        scans = Scans(cohort.volumes, cohort.labels, np.arange(len(cohort.labels)))
+        scans = ScanMatrix(cohort.volumes, cohort.labels, np.arange(len(cohort.labels)))
         scans = scans[np.isin(cohort.labels, PHANTOMS[tracer])]
         for volume in scans.volumes:
             volume[:] = normalized(volume.ravel(), "max", None, "A phantom").reshape(volume.shape)
@@ -70,7 +70,7 @@ def phantom_splits(tracer: str, repeats: int) -> Iterator[Split]:
 def real_splits(folder: Path, pair: Sequence[str], repeats: int) -> Iterator[Split]:
     """Random splits by person, of the people who have a scan in both classes."""
     cohort = load_cohort(folder, classes=pair)
-    scans = Scans(np.stack([image.get_fdata(dtype="f4") for image in cohort.images]), cohort.labels, cohort.groups)
+    scans = ScanMatrix(np.stack([image.get_fdata(dtype="f4") for image in cohort.images]), cohort.labels, cohort.groups)
     people = np.intersect1d(*(cohort.groups[cohort.labels == name] for name in pair))
     if len(people) < min(SIZES) + FEWEST_TEST_PEOPLE:
         raise SystemExit(f"Only {len(people)} people have a scan in both {' and '.join(pair)}.")

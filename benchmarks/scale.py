@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 from measure import APP, measure
 
-from bids_brainsim.images.reading import open_image
-from bids_brainsim.images.writing import write_volume
+from bids_brainsim.io.nifti.reading import open_image
+from bids_brainsim.io.nifti.writing import write_volume
 from bids_brainsim.parallel import thread_each
 
 COPIES, LIMIT_MB = 10, 4000

@@ -18,11 +18,11 @@ from bids_brainsim.cli.main import main
 
 # Places in a run, as the function that is called there and which call of it.
 STAGES = {
-    "select": ("bids_brainsim.dataset.selection.commonest_grid", 1),
-    "read": ("bids_brainsim.dataset.preparation.normalized", 8),
-    "fit": ("bids_brainsim.workflow.fitting.fit_population", 1),
-    "write": ("bids_brainsim.dataset.derivatives.write_json", 8),
-    "publish": ("bids_brainsim.dataset.staging.publish", 1),
+    "select": ("bids_brainsim.io.bids.selection.commonest_grid", 1),
+    "read": ("bids_brainsim.io.bids.preparation.normalized", 8),
+    "fit": ("bids_brainsim.workflow.fitting.fit_cohort_model", 1),
+    "write": ("bids_brainsim.io.derivatives.dataset.write_json", 8),
+    "publish": ("bids_brainsim.io.derivatives.staging.publish", 1),
 }
 
 

@@ -13,13 +13,13 @@ from support import AFFINE, SHAPE, images_in, make_dataset, refusal, sidecars_in
 
 from bids_brainsim import BrainSimError, BrainSimulator, Cohort, evaluate
 from bids_brainsim.api.inputs import as_training
-from bids_brainsim.evaluation.audit import TOO_ALIKE, audit, hold_outs
-from bids_brainsim.evaluation.comparison import Generator, Pool
-from bids_brainsim.evaluation.estimates import Estimate, Figure, Measured, auc, bootstrap
-from bids_brainsim.evaluation.realism import neighbourhoods
+from bids_brainsim.evaluation.audit.holdout import TOO_ALIKE, audit, hold_outs
+from bids_brainsim.evaluation.audit.realism import neighbourhoods
+from bids_brainsim.evaluation.comparison import Generator, GramPool
+from bids_brainsim.evaluation.estimates import Estimate, Measured, Metric, auc, bootstrap
 from bids_brainsim.evaluation.results import FIGURES, Evaluation
-from bids_brainsim.model.recipe import Recipe
-from bids_brainsim.model.sampling import in_memory
+from bids_brainsim.models.config import ModelConfig
+from bids_brainsim.sampling.sampler import in_memory
 
 MASK = nib.Nifti1Image(np.ones(SHAPE, "u1"), AFFINE)
 AUDITED = ["--model", "mvn", "--seed", "0", "--nprocs", "1"]
@@ -127,7 +127,7 @@ def test_neighbourhoods_match_their_definitions_and_skip_a_persons_own_scans(sca
     real, drawn = np.random.default_rng(0).standard_normal((2, 30, 3))
     real, people = real.repeat(scans_each, 0), np.arange(30).repeat(scans_each)
     points, n = np.vstack([real, drawn]), len(real)
-    pool = Pool(points @ points.T, np.zeros(n + 30, int), np.r_[people, 30 + np.arange(30)], 30)
+    pool = GramPool(points @ points.T, np.zeros(n + 30, int), np.r_[people, 30 + np.arange(30)], 30)
     in_real = cdist(drawn, real) < np.sort(cdist(real, real))[:, 4 + scans_each]
     in_drawn = cdist(real, drawn) < np.sort(cdist(drawn, drawn))[:, 5]
     expected = [in_real.any(1).mean(), in_drawn.any(1).mean(), in_real.sum() / 5 / 30, in_real.any(0).mean()]
@@ -157,17 +157,17 @@ def test_repeated_scans_do_not_narrow_an_interval(scans_each):
     ],
 )
 def test_privacy_is_good_only_if_the_interval_rules_out_a_leak(value, error, level):
-    span = Figure.of([Measured(Estimate(value, error), Estimate(0.5, error))], (0, 1), folded=True)
+    span = Metric.of([Measured(Estimate(value, error), Estimate(0.5, error))], (0, 1), folded=True)
     assert levels(Evaluation(evaluated("real").figures | {"membership_span_auc": span}))["privacy"] == level
 
 
 def test_a_ratio_and_its_inverse_average_to_one():
     swapped = [Measured(*[Estimate(ratio, ratio / 10)] * 2) for ratio in (4, 0.25)]
-    assert Figure.of(swapped, (0, np.inf), ratio=True) == Figure(*[1, 0.804, 1.196] * 2)
+    assert Metric.of(swapped, (0, np.inf), ratio=True) == Metric(*[1, 0.804, 1.196] * 2)
 
 
 def test_use_is_not_good_where_real_scans_teach_nothing():
-    figures = evaluated("real").figures | {"accuracy_trained_on_synthetic": Figure(*[0.52, 0.45, 0.59] * 2)}
+    figures = evaluated("real").figures | {"accuracy_trained_on_synthetic": Metric(*[0.52, 0.45, 0.59] * 2)}
     assert levels(Evaluation(figures, design={"classes": 2}))["use"] == "uncertain"
     assert levels(Evaluation(figures, design={"classes": 4}))["use"] == "good"
 
@@ -183,7 +183,7 @@ def test_splits_are_by_person_and_swap_their_halves():
 
 def test_a_class_too_small_to_hold_out_is_left_out_of_the_accuracies():
     real = training_of(sample(["a", "b"] * 9 + ["c"] * 3, 0))
-    evaluation = audit(real, Generator(Recipe("mvn", 3), in_memory), np.random.default_rng(0))
+    evaluation = audit(real, Generator(ModelConfig("mvn", 3), in_memory), np.random.default_rng(0))
     assert evaluation.design["classes"] == 2
     assert "50% is chance" in evaluation.verdicts["use"].text
     json.dumps(evaluation.to_json(), allow_nan=False)
@@ -192,7 +192,8 @@ def test_a_class_too_small_to_hold_out_is_left_out_of_the_accuracies():
 def test_scans_that_hardly_differ_give_a_reason():
     alike = Cohort(TRAINING.images[[1] + [0] * 19], TRAINING.labels[:20])
     assert (
-        audit(training_of(alike), Generator(Recipe("mvn", 1), in_memory), np.random.default_rng(0)).reason == TOO_ALIKE
+        audit(training_of(alike), Generator(ModelConfig("mvn", 1), in_memory), np.random.default_rng(0)).reason
+        == TOO_ALIKE
     )
 
 

@@ -8,11 +8,11 @@ from support import synthesize
 
 from bids_brainsim import BrainSimulator, Cohort, evaluate
 from bids_brainsim.demo.cohort import draw_cohort
-from bids_brainsim.model.bands import Bands
-from bids_brainsim.model.copula import fit_copulas
-from bids_brainsim.model.cosines import Blur, Cosines
-from bids_brainsim.model.denoising import Denoiser
-from bids_brainsim.model.training import Geometry
+from bids_brainsim.numerics.bands import Bands
+from bids_brainsim.numerics.copula import fit_copulas
+from bids_brainsim.numerics.dct import DCT, Blur
+from bids_brainsim.numerics.denoising import Denoiser
+from bids_brainsim.numerics.geometry import Geometry
 
 SHAPE = (22, 26, 20)
 BOX = Geometry(np.ones(SHAPE, bool), np.full(3, 4.0))
@@ -46,8 +46,8 @@ def phantoms(request):
 def test_it_is_truer_and_safer_than_the_papers_model(phantoms):
     training = phantoms[0]
     own, paper = (
-        evaluate(BrainSimulator(*recipe, random_state=0).fit(training.images, training.labels).sample(100), *phantoms)
-        for recipe in (["calibrated"], ["mvn", 40])
+        evaluate(BrainSimulator(*config, random_state=0).fit(training.images, training.labels).sample(100), *phantoms)
+        for config in (["calibrated"], ["mvn", 40])
     )
     assert 0.85 < own.variance_ratio < 1.15
     assert own.membership_auc < 0.7 < 0.85 < paper.membership_auc
@@ -64,7 +64,7 @@ def test_draws_keep_the_normalization_and_stay_non_negative(phantoms):
 
 
 def test_meaningless_labels_rarely_give_any_class_difference():
-    offsets = [fitted(fields(24, seed), np.arange(24) % 2).population_.model.offsets for seed in range(12)]
+    offsets = [fitted(fields(24, seed), np.arange(24) % 2).cohort_model_.model.offsets for seed in range(12)]
     assert sum(one.any() for one in offsets) <= 3
     # Unshrunk, each class would be offset by 1 / sqrt(24) everywhere.
     assert max(np.sqrt(np.mean(one**2)) for one in offsets) < 0.3 / np.sqrt(24)
@@ -73,7 +73,7 @@ def test_meaningless_labels_rarely_give_any_class_difference():
 def test_a_real_difference_is_kept_and_none_is_invented_beside_it():
     labels, volumes = np.arange(90) % 3, fields(90)
     volumes[labels == 0] += 2.5 * blob()
-    offsets = fitted(volumes, labels).population_.model.offsets
+    offsets = fitted(volumes, labels).cohort_model_.model.offsets
     truth, observed = 2.5 * blob().ravel(), (volumes[labels == 0].mean(0) - volumes[labels == 1].mean(0)).ravel()
     assert np.linalg.norm(offsets[0] - offsets[1] - truth) < 0.7 * np.linalg.norm(observed - truth)
     assert np.linalg.norm(offsets[1] - offsets[2]) < 0.15 * np.linalg.norm(truth)
@@ -93,10 +93,10 @@ def test_misregistration_is_measured_in_millimetres(spacing):
     anatomy = fields(1, 9, 2)[0]
     shifts = fields(3 * 60, 1, 2.5).reshape(60, 3, *SHAPE) * 0.4
     volumes = np.stack([ndimage.map_coordinates(anatomy, np.indices(SHAPE) + one, mode="nearest") for one in shifts])
-    texture = fitted(volumes + 0.1 * fields(60, 2), spacing=spacing).population_.model.texture
+    texture = fitted(volumes + 0.1 * fields(60, 2), spacing=spacing).cohort_model_.model.texture
     assert texture.length == pytest.approx(2.5 * np.sqrt(2) * spacing, rel=0.35)
     assert np.square(texture.slopes).sum(0).mean() > 0.3
-    still = fitted(anatomy + 0.2 * fields(60, 2), spacing=spacing).population_.model.texture
+    still = fitted(anatomy + 0.2 * fields(60, 2), spacing=spacing).cohort_model_.model.texture
     assert np.square(still.slopes).sum(0).mean() < 0.05
 
 
@@ -134,7 +134,7 @@ def test_only_a_paper_model_draws_a_warning(dataset, tmp_path):
 
 def test_cosines_match_scipy():
     volume = fields(1)[0]
-    np.testing.assert_allclose(Cosines(BOX).of_volume(volume), fft.dctn(volume, norm="ortho"), atol=1e-4)
+    np.testing.assert_allclose(DCT(BOX).of_volume(volume), fft.dctn(volume, norm="ortho"), atol=1e-4)
     np.testing.assert_allclose(Blur(BOX, 8).of_volume(volume), ndimage.gaussian_filter(volume, 2), atol=2e-3)
 
 

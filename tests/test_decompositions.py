@@ -5,8 +5,8 @@ import pytest
 from orders_support import cohort, fitted
 from support import sidecars_in, synthesize
 
-from bids_brainsim.model.ica import ica_mixing
-from bids_brainsim.model.recipe import MODELS
+from bids_brainsim.models.config import MODELS
+from bids_brainsim.numerics.ica import ica_mixing
 
 
 @pytest.mark.parametrize("model", MODELS)
@@ -32,7 +32,7 @@ def test_ica_keeps_the_span_and_variance_of_pca(model):
     scans, labels, _ = cohort(60)
     scans[labels == "AD"] *= 1.2
     pca, ica = (fitted(model, scans, labels, None, 6, decomposition=name) for name in ("pca", "ica"))
-    principal, independent = (one.population_.model.eigenbrains for one in (pca, ica))
+    principal, independent = (one.cohort_model_.model.eigenbrains for one in (pca, ica))
     assert not np.allclose(principal, independent, atol=1e-3)
     assert np.allclose(independent @ principal.T @ principal, independent, atol=1e-4)
     assert ica.sample(500).images.var(0).sum() == pytest.approx(pca.sample(500).images.var(0).sum(), rel=0.05)
@@ -48,7 +48,7 @@ def test_ica_finds_independent_sources():
 @pytest.mark.parametrize("labelled", [True, False])
 def test_no_independent_component_is_a_person(labelled):
     scans, labels, _ = cohort(40)
-    model = fitted("mvn", scans, labels if labelled else None, None, "all", decomposition="ica").population_.model
+    model = fitted("mvn", scans, labels if labelled else None, None, "all", decomposition="ica").cohort_model_.model
     assert np.abs(np.corrcoef(model.eigenbrains, scans[:, scans[0] > 0] - model.mean)[:39, 39:]).max() < 0.9
 
 

@@ -12,21 +12,21 @@ from scipy import stats
 from support import volumes
 
 from bids_brainsim.api.inputs import as_training
-from bids_brainsim.evaluation.comparison import Generator, Pool
-from bids_brainsim.evaluation.experiments import SIZES, Experiments
-from bids_brainsim.evaluation.generalization import within_folds
+from bids_brainsim.evaluation.comparison import Generator, GramPool
+from bids_brainsim.evaluation.paper.experiments import SIZES, Experiments
+from bids_brainsim.evaluation.paper.generalization import within_folds
+from bids_brainsim.evaluation.paper.shuffling import shuffled, shuffled_control
+from bids_brainsim.evaluation.paper.tmaps import TMap, dice, t_map
+from bids_brainsim.evaluation.paper.vaf import Pair, balanced, pairs_of, scores_over, vaf
 from bids_brainsim.evaluation.results import Evaluation
-from bids_brainsim.evaluation.shuffling import shuffled, shuffled_control
-from bids_brainsim.evaluation.tmaps import TMap, dice, t_map
-from bids_brainsim.evaluation.vaf import Pair, balanced, pairs_of, scores_over, vaf
-from bids_brainsim.model.paper import PaperModel, ScoreModel
-from bids_brainsim.model.recipe import Recipe
-from bids_brainsim.model.sampling import in_memory
-from bids_brainsim.model.scans import Scans
+from bids_brainsim.models.config import ModelConfig
+from bids_brainsim.models.paper.model import PaperModel, ScoreModel
+from bids_brainsim.numerics.matrix import ScanMatrix
+from bids_brainsim.sampling.sampler import in_memory
 
 
 def mvn(n_components):
-    return Generator(Recipe("mvn", n_components), in_memory)
+    return Generator(ModelConfig("mvn", n_components), in_memory)
 
 
 def noise(n_scans):
@@ -40,7 +40,7 @@ def test_t_maps_match_scipy(unit):
     rows = (np.random.default_rng(0).standard_normal((30, 5000)) + 50).astype("f4")
     rows[:12, :100] += 4
     rows[:, -1] = 7
-    found = t_map(Scans(rows[:12] * np.float32(unit)), Scans(rows[12:] * np.float32(unit)))
+    found = t_map(ScanMatrix(rows[:12] * np.float32(unit)), ScanMatrix(rows[12:] * np.float32(unit)))
     expected = stats.ttest_ind(rows[:12, :-1].astype("f8"), rows[12:, :-1].astype("f8"))
     np.testing.assert_allclose(found.t, [*expected.statistic, 0], atol=1e-3)
     assert np.array_equal(found.significant[:-1], expected.pvalue * 5000 < 0.05)
@@ -67,20 +67,20 @@ def test_scores_skip_folds_that_lack_a_class():
 def test_vaf_folds_are_by_person():
     real = noise(40)
     twice = np.arange(40).repeat(2)
-    pool = Pool(real.scans.gram[np.ix_(twice, twice)], real.labels[twice], twice, 0)
+    pool = GramPool(real.scans.gram[np.ix_(twice, twice)], real.labels[twice], twice, 0)
     assert balanced(vaf(pool, np.arange(80), 1)) < 0.7
     assert balanced(vaf(replace(pool, people=np.arange(80)), np.arange(80), 1)) > 0.85
 
 
 @pytest.mark.parametrize("model", ["mvn", "kde"])
 def test_the_gram_matrix_alone_gives_what_the_voxels_do(model):
-    real, rows, counts, recipe = noise(30), np.arange(6, 30), np.array([7, 5]), Recipe(model, 8)
-    quick = Generator(recipe, in_memory).pool(real, rows, counts, np.random.default_rng(1))
+    real, rows, counts, config = noise(30), np.arange(6, 30), np.array([7, 5]), ModelConfig(model, 8)
+    quick = Generator(config, in_memory).pool(real, rows, counts, np.random.default_rng(1))
     training, labels = real.subset(rows), np.repeat([0, 1], counts)
-    fitted = ScoreModel(training, recipe)
+    fitted = ScoreModel(training, config)
     paper = PaperModel(training.scans.mean, training.scans.combine(fitted.components.weights), fitted.densities(8))
     images = paper.draw(labels, [np.random.default_rng(1)] * len(labels), None)
-    np.testing.assert_allclose(quick.gram, Pool.from_voxels(real, Scans(images), labels).gram, atol=0.01)
+    np.testing.assert_allclose(quick.gram, GramPool.from_voxels(real, ScanMatrix(images), labels).gram, atol=0.01)
 
 
 def test_the_model_never_sees_its_test_fold():

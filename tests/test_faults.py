@@ -107,7 +107,7 @@ def test_no_thread_writes_during_the_cleaning(dataset, output):
     def plant():
         sys.modules["bids_brainsim.workflow.writing"].track = stop_between_batches
 
-    faults = [plant, at("bids_brainsim.dataset.staging._settle", 2, require_no_workers)]
+    faults = [plant, at("bids_brainsim.io.derivatives.staging._settle", 2, require_no_workers)]
     assert group(dataset, output, "--nprocs", 2, "-n", 40, faults=faults).code == 143
     assert not output.exists()
 
@@ -203,16 +203,16 @@ def test_a_lost_terminal_does_not_fail_the_run(dataset, output, stream, closed):
 def test_a_request_past_the_free_disk_is_refused_at_once(dataset, output, monkeypatch, room, options, message):
     status = dict.fromkeys(["f_blocks", "f_bfree", "f_bavail", "f_files", "f_favail"], 10**9) | room
     monkeypatch.setattr(os, "statvfs", lambda _: SimpleNamespace(f_frsize=4096, **status))
-    monkeypatch.setattr("bids_brainsim.dataset.preparation.survey", None)
+    monkeypatch.setattr("bids_brainsim.io.bids.preparation.survey", None)
     assert message in refusal(dataset, output, *options, code=74)
 
 
 @pytest.mark.parametrize(
     ("limit", "value", "options", "code", "message"),
     [
-        ("model.request.MAX_SUBJECTS", 1_000_000, ["-n", 500_001], 64, "1,000,000"),
-        ("dataset.selection.MAX_SCANS", 11, [], 65, "limit of 11"),
-        ("images.reading.MAX_VOXELS", 1000, [], 65, "limit of 1,000 voxels"),
+        ("sampling.request.MAX_SUBJECTS", 1_000_000, ["-n", 500_001], 64, "1,000,000"),
+        ("io.bids.selection.MAX_SCANS", 11, [], 65, "limit of 11"),
+        ("io.nifti.reading.MAX_VOXELS", 1000, [], 65, "limit of 1,000 voxels"),
         ("workflow.budget.PAIR_BYTES", 10**7, ["--mem-mb", 500], 64, "12 scans need"),
         ("workflow.budget.VOXEL_BYTES", 10**6, ["--mem-mb", 500], 64, "1,680 voxels need"),
     ],
@@ -221,5 +221,5 @@ def test_limits_are_refused_before_the_scans_are_read(
     dataset, output, monkeypatch, limit, value, options, code, message
 ):
     monkeypatch.setattr(f"bids_brainsim.{limit}", value)
-    monkeypatch.setattr("bids_brainsim.dataset.preparation.survey", None)
+    monkeypatch.setattr("bids_brainsim.io.bids.preparation.survey", None)
     assert message in refusal(dataset, output, *options, code=code)

@@ -11,9 +11,9 @@ from inputs_support import SCANS, assert_clean, list_images
 from scipy.spatial.transform import Rotation
 from support import AFFINE, SHAPE, image_paths, images_in, refusal, save, scan_path, synthesize
 
-from bids_brainsim.images.grid import Grid
-from bids_brainsim.images.reading import ImageFile
-from bids_brainsim.images.sources import flatten
+from bids_brainsim.io.nifti.grid import Grid
+from bids_brainsim.io.nifti.reading import ImageFile
+from bids_brainsim.io.nifti.sources import flatten
 
 
 def scaled_integers(volume):

@@ -5,7 +5,7 @@ import pytest
 from inputs_support import SCANS, assert_clean
 from support import SHAPE, images_in, make_dataset, refusal, save, scan_path, sidecars_in, synthesize
 
-from bids_brainsim.images.intensity import normalized
+from bids_brainsim.io.nifti.intensity import normalized
 
 
 @pytest.mark.parametrize("method", ["max", "mean"])

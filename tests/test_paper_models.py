@@ -10,11 +10,11 @@ from sklearn.decomposition import PCA
 from sklearn.svm import SVC
 
 from bids_brainsim import BrainSimulator
-from bids_brainsim.model import svm
-from bids_brainsim.model.densities import DENSITIES, botev_bandwidth
-from bids_brainsim.model.pca import Components
-from bids_brainsim.model.scans import Scans
-from bids_brainsim.model.training import deal
+from bids_brainsim.models.paper.densities import DENSITIES, botev_bandwidth
+from bids_brainsim.numerics import svm
+from bids_brainsim.numerics.folds import assign_folds
+from bids_brainsim.numerics.matrix import ScanMatrix
+from bids_brainsim.numerics.pca import Components
 
 
 def low_rank(n_scans, n_voxels=5000, rank=5, noise=0.3, seed=0):
@@ -26,7 +26,7 @@ def low_rank(n_scans, n_voxels=5000, rank=5, noise=0.3, seed=0):
 @pytest.mark.parametrize("most", [4, 29])
 def test_gram_pca_matches_scikit_learn(most):
     data = low_rank(30)
-    scans = Scans(data, threads=2)
+    scans = ScanMatrix(data, threads=2)
     components = Components.of(scans.gram, most)
     reference = PCA(most, svd_solver="full").fit(data.astype("f8"))
     np.testing.assert_allclose(components.values / 29, reference.explained_variance_, rtol=1e-3)
@@ -36,7 +36,7 @@ def test_gram_pca_matches_scikit_learn(most):
 
 def test_a_subset_shares_the_gram_matrix_exactly():
     data, rows = low_rank(20), np.array([3, 1, 7, 8, 15])
-    scans = Scans(data)
+    scans = ScanMatrix(data)
     assert scans.gram.shape == (20, 20)
     centred = data[rows] - data[rows].mean(0, dtype="f8")
     np.testing.assert_allclose(scans.subset(rows).gram, centred @ centred.T, rtol=1e-4, atol=0.1)
@@ -92,7 +92,7 @@ def test_one_class_gets_the_true_rank_from_held_out_likelihood():
 def test_the_papers_rule_stops_before_classes_drift_apart():
     """Classes that do not differ: at a high L, mvn turns their sampling noise into a difference."""
     data = np.random.default_rng(0).standard_normal((120, 2000))
-    choice = BrainSimulator("mvn").fit(data, np.arange(120) % 2).population_.choice
+    choice = BrainSimulator("mvn").fit(data, np.arange(120) % 2).cohort_model_.choice
     accuracy = dict(zip(choice.candidates, choice.values, strict=True))
     low, high = choice.band
     assert accuracy[119] > high
@@ -105,7 +105,7 @@ def test_svm_on_the_gram_matrix_matches_one_on_voxels():
     centred = data - data[train].mean(0)
     centred /= np.sqrt((centred[train] ** 2).sum(1).mean())
     expected = SVC(kernel="linear", C=10, class_weight="balanced").fit(centred[train], labels[train])
-    predicted = svm.predict(Scans(data.astype("f4")).gram, labels, train, test)
+    predicted = svm.predict(ScanMatrix(data.astype("f4")).gram, labels, train, test)
     np.testing.assert_array_equal(predicted, expected.predict(centred[test]))
 
 
@@ -114,7 +114,7 @@ def test_folds_never_split_a_person_and_spread_each_class(n_folds, seed):
     rng = np.random.default_rng(seed)
     people = np.repeat(np.arange(30), rng.integers(1, 4, 30))
     labels = people % 3
-    fold = deal(labels, people, n_folds, rng)
+    fold = assign_folds(labels, people, n_folds, rng)
     assert all(len(set(fold[people == person])) == 1 for person in range(30))
     for label in range(3):
         per_fold = [len(set(people[(labels == label) & (fold == number)])) for number in range(n_folds)]

@@ -14,7 +14,7 @@ from support import COMMAND, QUICK, refusal, snapshot, synthesize
 
 from bids_brainsim.cli.main import settings_of
 from bids_brainsim.cli.parser import parse
-from bids_brainsim.dataset import staging
+from bids_brainsim.io.derivatives import staging
 from bids_brainsim.workflow import fitting
 from bids_brainsim.workflow.plugins import Plugin
 from bids_brainsim.workflow.run import started

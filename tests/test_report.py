@@ -19,10 +19,10 @@ from PIL import Image
 from support import AFFINE, SHAPE, make_dataset, snapshot, synthesize, volumes
 
 from bids_brainsim.evaluation.results import FIGURES, Evaluation
-from bids_brainsim.images.grid import Grid
-from bids_brainsim.model.recipe import MODELS
-from bids_brainsim.model.selection import Choice
-from bids_brainsim.model.training import Geometry
+from bids_brainsim.io.nifti.grid import Grid
+from bids_brainsim.models.config import MODELS
+from bids_brainsim.models.paper.selection import ComponentChoice
+from bids_brainsim.numerics.geometry import Geometry
 from bids_brainsim.report.colours import DIVERGING, HEAT, Scale
 from bids_brainsim.report.documents import write_documents
 from bids_brainsim.report.methods import methods_of
@@ -45,15 +45,15 @@ def facts_of_run(folder, labels, *options, images=None):
     """What a run passes to the report. Its output is left in folder/out."""
     seen = []
 
-    def recording(root, facts):
-        seen.append(facts)
-        write_documents(root, facts)
+    def recording(root, run_info):
+        seen.append(run_info)
+        write_documents(root, run_info)
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(writing, "write_documents", recording)
         # The report needs the experiments' layout, not their precision.
-        patch.setattr("bids_brainsim.evaluation.vaf.N_FOLDS", 2)
-        patch.setattr("bids_brainsim.evaluation.generalization.N_FOLDS", 2)
+        patch.setattr("bids_brainsim.evaluation.paper.vaf.N_FOLDS", 2)
+        patch.setattr("bids_brainsim.evaluation.paper.generalization.N_FOLDS", 2)
         synthesize(make_dataset(folder / "in", labels, images), folder / "out", "-n", "2", "--nprocs", "1", *options)
     return seen[0]
 
@@ -81,12 +81,12 @@ def lone(tmp_path_factory):
 def twenty(tmp_path_factory):
     """As from a saved model: without the real cohort."""
     labels = [f"class {number}" for number in range(20)] * 3
-    facts = facts_of_run(tmp_path_factory.mktemp("twenty"), labels, "--evaluate", "quick", "--min-class-size", "3")
-    return replace(facts, portrait=replace(facts.portrait, real=None))
+    run_info = facts_of_run(tmp_path_factory.mktemp("twenty"), labels, "--evaluate", "quick", "--min-class-size", "3")
+    return replace(run_info, report_maps=replace(run_info.report_maps, real=None))
 
 
-def documents(facts, root):
-    write_documents(root, facts)
+def documents(run_info, root):
+    write_documents(root, run_info)
     return {name: content.decode() for name, content in snapshot(root).items()}
 
 
@@ -123,8 +123,8 @@ def test_documents_name_no_person_or_path(full, folder):
 
 @pytest.mark.parametrize("model", MODELS)
 def test_methods_cite_what_the_run_used(full, model):
-    population = replace(full.population, recipe=replace(full.population.recipe, model=model))
-    text = methods_of(replace(full, population=population, evaluation=Evaluation())).markdown()
+    cohort_model = replace(full.cohort_model, config=replace(full.cohort_model.config, model=model))
+    text = methods_of(replace(full, cohort_model=cohort_model, evaluation=Evaluation())).markdown()
     assert f"The {model} model" in text
     assert "top 3% of voxels" in text
     assert text.count("Ledoit") == 2 * (model == "mvn")
@@ -141,28 +141,30 @@ def test_markdown_keeps_text_as_text(full, tmp_path):
 @pytest.mark.parametrize(
     "choice",
     [
-        Choice(1, "the detail budget"),
-        Choice(1, "the detail budget", "Flat", (1,), (0.0,)),
-        Choice(3, "the detail budget", "Broken", (1, 3, 400), (-np.inf, 0.7, 0.9), (0.6, 0.8)),
+        ComponentChoice(1, "the detail budget"),
+        ComponentChoice(1, "the detail budget", "Flat", (1,), (0.0,)),
+        ComponentChoice(3, "the detail budget", "Broken", (1, 3, 400), (-np.inf, 0.7, 0.9), (0.6, 0.8)),
     ],
 )
 def test_any_choice_of_components_is_shown(lone, tmp_path, choice):
-    page = documents(replace(lone, population=replace(lone.population, choice=choice)), tmp_path)["docs/report.html"]
+    page = documents(replace(lone, cohort_model=replace(lone.cohort_model, choice=choice)), tmp_path)[
+        "docs/report.html"
+    ]
     assert "held at most 2%" in page
     assert ('<path class="chosen"' in page) == bool(choice.candidates)
     assert not re.search(r"\b(nan|inf)\b", re.sub(r'src="[^"]*"', "", page))
 
 
 def test_only_signed_maps_get_a_diverging_scale(full, lone):
-    assert Panels(full, full.portrait).examples().scale.stops == HEAT
-    noisy = replace(full, population=replace(full.population, nonnegative=False))
-    assert Panels(noisy, full.portrait).examples().scale.stops == HEAT
-    assert Panels(lone, lone.portrait).examples().scale.stops == DIVERGING
+    assert Panels(full, full.report_maps).examples().scale.stops == HEAT
+    noisy = replace(full, cohort_model=replace(full.cohort_model, nonnegative=False))
+    assert Panels(noisy, full.report_maps).examples().scale.stops == HEAT
+    assert Panels(lone, lone.report_maps).examples().scale.stops == DIVERGING
 
 
 def test_real_and_synthetic_maps_share_a_scale(full):
-    real = full.portrait.real
-    halved = replace(full.portrait, synthetic=replace(real, sd=real.sd / 2))
+    real = full.report_maps.real
+    halved = replace(full.report_maps, synthetic=replace(real, sd=real.sd / 2))
     (_, [bright]), (_, [dark]) = Panels(full, halved).sds().rows
     assert decoded(dark).sum() < 0.75 * decoded(bright).sum()
 
@@ -198,13 +200,13 @@ def test_slices_are_oriented_and_in_proportion_for_any_axis_order(axes):
 
 
 def test_slices_go_where_the_classes_differ(full):
-    geometry, real = full.population.geometry, full.portrait.real
+    geometry, real = full.cohort_model.geometry, full.report_maps.real
     spot = np.zeros(SHAPE, "f4")
     spot[6, 7, 2] = 1
     class_means = np.stack([real.mean, real.mean + spot.T[geometry.mask]])
-    portrait = replace(full.portrait, real=replace(real, class_means=class_means))
+    report_maps = replace(full.report_maps, real=replace(real, class_means=class_means))
     _, y, z = nib.affines.apply_affine(AFFINE, (6, 7, 2))
-    assert [cut.label for cut in Panels(full, portrait).examples().strip.cuts] == [f"z = {z:g}", f"y = {y:g}"]
+    assert [cut.label for cut in Panels(full, report_maps).examples().strip.cuts] == [f"z = {z:g}", f"y = {y:g}"]
 
 
 def test_another_process_writes_the_same_bytes_and_leaves_home_alone(full, folder, tmp_path):
@@ -237,8 +239,8 @@ def browser():
 
 @pytest.mark.parametrize("run", ["full", "lone", "twenty"])
 def test_the_page_loads_with_no_error_or_outside_request(browser, request, run, tmp_path):
-    facts = replace(request.getfixturevalue(run), name="</title><script>alert(1)</script>")
-    write_documents(tmp_path, facts)
+    run_info = replace(request.getfixturevalue(run), name="</title><script>alert(1)</script>")
+    write_documents(tmp_path, run_info)
     page, address, requests, errors = browser.new_page(offline=True), (tmp_path / "docs/report.html").as_uri(), [], []
     page.on("request", lambda sent: requests.append(sent.url))
     page.on("console", lambda message: errors.append(message.text))
@@ -249,9 +251,9 @@ def test_the_page_loads_with_no_error_or_outside_request(browser, request, run, 
     assert page.evaluate("document.images.length > 5 && [...document.images].every(image => image.naturalWidth)")
     assert page.evaluate("[...document.querySelectorAll('nav a')].every(link => document.querySelector(link.hash))")
     assert page.locator("script").count() == 0
-    assert page.locator("h1").inner_text() == facts.name
+    assert page.locator("h1").inner_text() == run_info.name
     labels = set(page.locator("#images .label").all_inner_texts())
-    assert labels == {*facts.population.classes, "Synthetic", *(["Real"] if facts.portrait.real else [])}
+    assert labels == {*run_info.cohort_model.classes, "Synthetic", *(["Real"] if run_info.report_maps.real else [])}
     for width in (1200, 400):
         page.set_viewport_size({"width": width, "height": 800})
         assert page.evaluate("document.documentElement.scrollWidth") <= width

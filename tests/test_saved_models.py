@@ -10,7 +10,7 @@ from orders_support import FRONT, blob, cohort, dataset_with_covariates, fitted,
 from support import images_in, participants, refusal, run, snapshot, synthesize
 
 from bids_brainsim import BrainSimError, BrainSimulator
-from bids_brainsim.model.recipe import MODELS
+from bids_brainsim.models.config import MODELS
 
 DATA = Path(__file__).with_name("data")
 KEPT = DATA / "v1-calibrated.npz"
@@ -144,11 +144,11 @@ def test_damaged_and_newer_files_are_refused(output, tmp_path, spoil, words):
 
 def test_a_changed_byte_is_refused_or_harmless(tmp_path):
     path, content = tmp_path / "model.npz", (DATA / "v1-mvn.npz").read_bytes()
-    digest = BrainSimulator.load(DATA / "v1-mvn.npz").population_.digest
+    digest = BrainSimulator.load(DATA / "v1-mvn.npz").cohort_model_.digest
     for position in range(0, len(content), 53):
         path.write_bytes(content[:position] + bytes([content[position] ^ 0x55]) + content[position + 1 :])
         try:
-            assert BrainSimulator.load(path).population_.digest == digest
+            assert BrainSimulator.load(path).cohort_model_.digest == digest
         except BrainSimError as error:
             assert "model.npz" in str(error)
 

@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bids_brainsim.dataset import ids
-from bids_brainsim.dataset.tables import read_table
 from bids_brainsim.errors import DataError
+from bids_brainsim.io.tables import ids
+from bids_brainsim.io.tables.reading import read_table
 
 CELLS = st.text("abAD01.,;\"'é字/ ", max_size=6).map(lambda text: " ".join(text.split()))
 

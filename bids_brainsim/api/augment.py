@@ -12,7 +12,7 @@ from bids_brainsim.api.inputs import as_collection
 from bids_brainsim.api.simulator import BrainSimulator
 from bids_brainsim.arrays import Array
 from bids_brainsim.errors import UsageError
-from bids_brainsim.model.batches import Batch, batch_size
+from bids_brainsim.numerics.batches import Batch, batch_size
 from bids_brainsim.parallel import thread_map
 from bids_brainsim.resources import available_cpus
 
@@ -39,10 +39,10 @@ class SyntheticBatches:
     def __getitem__(self, index: int) -> tuple[Array, Array]:
         if (index := operator.index(index)) < 0:
             raise IndexError("The batches have no end to count back from.")
-        population = self._sampler.population
+        cohort_model = self._sampler.cohort_model
         before, targets = np.divmod(index * self.batch_size + np.arange(self.batch_size), len(self._names))
-        rows = np.empty((self.batch_size, population.n_voxels), np.float32)
-        size = batch_size(population.n_voxels)
+        rows = np.empty((self.batch_size, cohort_model.n_voxels), np.float32)
+        size = batch_size(cohort_model.n_voxels)
         by_class = (np.flatnonzero(targets == target) for target in np.unique(targets))
         parts = [own[start : start + size] for own in by_class for start in range(0, len(own), size)]
 
@@ -53,7 +53,7 @@ class SyntheticBatches:
 
         for images, part in zip(thread_map(draw, parts, 1 if _worker() else self._threads), parts, strict=True):
             rows[part] = images
-        return np.ascontiguousarray(self._form.dense(rows, population.geometry)), targets
+        return np.ascontiguousarray(self._form.dense(rows, cohort_model.geometry)), targets
 
     def __iter__(self) -> Iterator[tuple[Array, Array]]:
         """Within a PyTorch loader, each worker takes its own share of the batches."""
@@ -100,7 +100,7 @@ class Augmenter(BaseEstimator):
             raise UsageError(f'n_subjects must be a number, a dict by class, "balance" or None, not {wanted!r}.')
         if y is None:
             raise UsageError("fit_resample needs each scan's class. Without classes, use BrainSimulator.")
-        sizes = self.fit(real, y, groups).simulator_.population_.sizes
+        sizes = self.fit(real, y, groups).simulator_.cohort_model_.sizes
         if isinstance(wanted, str):
             wanted = {name: max(sizes.values()) - size for name, size in sizes.items()}
         if wanted in (0, dict.fromkeys(sizes, 0), dict.fromkeys(self.simulator_.classes_.tolist(), 0)):

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from bids_brainsim.arrays import Array
-from bids_brainsim.dataset.preparation import checked_mask, prepare, survey
-from bids_brainsim.dataset.query import Query
-from bids_brainsim.dataset.selection import select
-from bids_brainsim.dataset.tables import column_key
 from bids_brainsim.errors import UsageError, listing
-from bids_brainsim.images.packed import PackedVolume
-from bids_brainsim.model.covariates.columns import CovariateTable, split_type
+from bids_brainsim.io.bids.preparation import checked_mask, prepare, survey
+from bids_brainsim.io.bids.query import Query
+from bids_brainsim.io.bids.selection import select
+from bids_brainsim.io.nifti.packed import PackedVolume
+from bids_brainsim.io.tables.reading import column_key
+from bids_brainsim.models.covariates.columns import CovariateTable, split_type
 from bids_brainsim.resources import available_cpus
 
 _PATHS = ("bids_filter_file", "labels", "reference_mask", "mask")

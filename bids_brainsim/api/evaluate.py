@@ -8,12 +8,12 @@ from bids_brainsim.api.cohort import Cohort
 from bids_brainsim.api.inputs import as_collection, as_rows, as_training
 from bids_brainsim.arrays import Array
 from bids_brainsim.errors import DataError, listing
-from bids_brainsim.evaluation.audit import FEWEST_UNSEEN, TOO_ALIKE, design_of, halves, measure, summarize
-from bids_brainsim.evaluation.comparison import Comparison, Pool
+from bids_brainsim.evaluation.audit.holdout import FEWEST_UNSEEN, TOO_ALIKE, design_of, halves, measure, summarize
+from bids_brainsim.evaluation.comparison import Comparison, GramPool
 from bids_brainsim.evaluation.results import Evaluation
-from bids_brainsim.model.scans import Scans
-from bids_brainsim.model.statistics import count_people
-from bids_brainsim.model.training import FEWEST_PEOPLE
+from bids_brainsim.models.training import FEWEST_PEOPLE
+from bids_brainsim.numerics.matrix import ScanMatrix
+from bids_brainsim.numerics.statistics import count_people
 from bids_brainsim.resources import available_cpus
 
 
@@ -50,8 +50,8 @@ def evaluate(
         raise DataError(f"The synthetic class {listing(sorted(unknown))} is not among the training classes.")
     if len(names) < FEWEST_UNSEEN or count_people(real.people[members]) < FEWEST_PEOPLE:
         raise DataError(f"Give at least {FEWEST_UNSEEN} synthetic scans, and {FEWEST_PEOPLE} people for training.")
-    scans = Scans(as_rows(drawn, form, real.geometry, threads), threads)
-    pool = Pool.from_voxels(real, scans, np.searchsorted(real.classes, names))
+    scans = ScanMatrix(as_rows(drawn, form, real.geometry, threads), threads)
+    pool = GramPool.from_voxels(real, scans, np.searchsorted(real.classes, names))
     comparison = Comparison(real, scans, pool, members, outsiders, known)
     try:
         return Evaluation(summarize([measure(comparison, rng)]), design=design_of(comparison))

@@ -8,10 +8,10 @@ import numpy as np
 
 from bids_brainsim.arrays import Array
 from bids_brainsim.errors import DataError
-from bids_brainsim.images.grid import Grid
-from bids_brainsim.images.packed import PackedVolume
-from bids_brainsim.images.sources import read_effect_map, require_weights
-from bids_brainsim.model.training import Geometry
+from bids_brainsim.io.nifti.grid import Grid
+from bids_brainsim.io.nifti.packed import PackedVolume
+from bids_brainsim.io.nifti.sources import read_effect_map, require_weights
+from bids_brainsim.numerics.geometry import Geometry
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,15 +10,16 @@ import numpy as np
 from bids_brainsim.api.form import Form
 from bids_brainsim.arrays import Array
 from bids_brainsim.errors import DataError
-from bids_brainsim.images.grid import Grid, commonest_grid
-from bids_brainsim.images.matrix import stack
-from bids_brainsim.images.packed import PackedVolume, packed_in
-from bids_brainsim.images.reading import finite
-from bids_brainsim.images.sources import Volume, flatten, read_mask, reorientation
-from bids_brainsim.images.survey import Coverage, geometry_of
-from bids_brainsim.model.covariates.columns import CovariateTable
-from bids_brainsim.model.scans import Scans
-from bids_brainsim.model.training import ONE_CLASS, Geometry, Training
+from bids_brainsim.io.nifti.grid import Grid, commonest_grid
+from bids_brainsim.io.nifti.matrix import stack
+from bids_brainsim.io.nifti.packed import PackedVolume, packed_in
+from bids_brainsim.io.nifti.reading import finite
+from bids_brainsim.io.nifti.sources import Volume, flatten, read_mask, reorientation
+from bids_brainsim.io.nifti.survey import Coverage, geometry_of
+from bids_brainsim.models.covariates.columns import CovariateTable
+from bids_brainsim.models.training import ONE_CLASS, TrainingSet
+from bids_brainsim.numerics.geometry import Geometry
+from bids_brainsim.numerics.matrix import ScanMatrix
 from bids_brainsim.parallel import thread_map
 
 UNKNOWN_MM = 4.0
@@ -26,7 +27,7 @@ UNKNOWN_MM = 4.0
 
 def as_training(
     images: Any, labels: Any, groups: Any, mask: Any, threads: int, covariates: Any = None
-) -> tuple[Training, Form]:
+) -> tuple[TrainingSet, Form]:
     images = as_collection(images)
     names = _per_scan(labels, "labels", len(images)) if labels is not None else [ONE_CLASS] * len(images)
     people = _per_scan(range(len(images)) if groups is None else groups, "groups", len(images))
@@ -38,7 +39,7 @@ def as_training(
         table = CovariateTable.of(cells, names, places if groups is None else people)
     read = _from_array if isinstance(images, np.ndarray) else _from_images
     scans, geometry, nonnegative, form = read(images, names, mask, threads)
-    return Training.of(scans, names, people, geometry, nonnegative, table), form
+    return TrainingSet.of(scans, names, people, geometry, nonnegative, table), form
 
 
 def as_rows(images: Array | list[Any], form: Form, geometry: Geometry, threads: int) -> Any:
@@ -104,7 +105,7 @@ def _per_scan(values: Any, what: str, n_scans: int) -> list[str]:
     return texts
 
 
-def _from_images(images: Any, names: list[str], mask: Any, threads: int) -> tuple[Scans, Geometry, bool, Form]:
+def _from_images(images: Any, names: list[str], mask: Any, threads: int) -> tuple[ScanMatrix, Geometry, bool, Form]:
     volumes = volumes_of(images)
     grid = commonest_grid([volume.grid for volume in volumes])
     packed = dict(enumerate(packed_volumes(volumes, grid, threads)))
@@ -119,7 +120,7 @@ def _from_images(images: Any, names: list[str], mask: Any, threads: int) -> tupl
     return scans, geometry_of(inside, grid), nonnegative, Form(grid, [], scans.n_voxels)
 
 
-def _from_array(array: Any, names: list[str], mask: Any, threads: int) -> tuple[Scans, Geometry, bool, Form]:
+def _from_array(array: Any, names: list[str], mask: Any, threads: int) -> tuple[ScanMatrix, Geometry, bool, Form]:
     """Columns are `volume[mask]`, as nilearn's maskers give them. Without a mask they fill a cube, row by row."""
     if mask is None:
         side = int(np.ceil(array.shape[1] ** (1 / 3))) + 1
@@ -135,4 +136,4 @@ def _from_array(array: Any, names: list[str], mask: Any, threads: int) -> tuple[
     matrix = array if columns.all() else array.compress(columns, axis=1)
     geometry = Geometry(place.volume(columns), place.spacing)
     form = Form(None, np.flatnonzero(~columns).tolist(), matrix.shape[1])
-    return Scans(matrix, threads), geometry, bool(matrix.min() >= 0), form
+    return ScanMatrix(matrix, threads), geometry, bool(matrix.min() >= 0), form

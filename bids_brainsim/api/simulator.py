@@ -14,17 +14,17 @@ from sklearn.utils.validation import check_is_fitted
 from bids_brainsim.api.cohort import Cohort
 from bids_brainsim.api.form import Form
 from bids_brainsim.api.inputs import as_training, text_columns
-from bids_brainsim.api.saved import SavedModel
 from bids_brainsim.arrays import Array
 from bids_brainsim.errors import UsageError
-from bids_brainsim.model.batches import new_seed
-from bids_brainsim.model.copies import CopyGuard
-from bids_brainsim.model.covariates.columns import split_type
-from bids_brainsim.model.population import fit_population, warn_if_alike
-from bids_brainsim.model.recipe import Recipe
-from bids_brainsim.model.request import Design, Planted, Request
-from bids_brainsim.model.sampling import Sampler
+from bids_brainsim.io.model_file.saved import SavedModel
+from bids_brainsim.models.config import ModelConfig
+from bids_brainsim.models.covariates.columns import split_type
+from bids_brainsim.models.fitted import fit_cohort_model, warn_if_alike
+from bids_brainsim.numerics.batches import new_seed
 from bids_brainsim.resources import available_cpus
+from bids_brainsim.sampling.guard import CopyGuard
+from bids_brainsim.sampling.request import Design, PlantedEffect, Request
+from bids_brainsim.sampling.sampler import Sampler
 
 # The class, a map (a path, an image, or for arrays one weight a column), and the percentage.
 Effect = tuple[Any, Any, float]
@@ -48,11 +48,11 @@ class BrainSimulator(BaseEstimator):
 
     def __init__(
         self,
-        model: str = Recipe.model,
-        n_components: int | str = Recipe.n_components,
+        model: str = ModelConfig.model,
+        n_components: int | str = ModelConfig.n_components,
         *,
-        decomposition: str = Recipe.decomposition,
-        standardize: bool = Recipe.standardize,
+        decomposition: str = ModelConfig.decomposition,
+        standardize: bool = ModelConfig.standardize,
         mask: Any = None,
         random_state: Any = None,
     ) -> None:
@@ -69,13 +69,13 @@ class BrainSimulator(BaseEstimator):
         `y` gives each scan's class, and `groups` its person where people have several scans. `covariates` is a
         data frame, or a dict of columns.
         """
-        recipe = Recipe(self.model, self.n_components, self.decomposition, self.standardize)
+        config = ModelConfig(self.model, self.n_components, self.decomposition, self.standardize)
         seed = seed_from(self.random_state)
         training, form = as_training(X, y, groups, self.mask, available_cpus(), covariates)
         given = training.classes if y is None else np.unique(np.asarray(y)).tolist()
         labels = sorted(given, key=lambda label: training.classes.index(str(label)))
-        saved = SavedModel(fit_population(training, recipe), labels, form.grid, form.blank)
-        warn_if_alike(saved.population)
+        saved = SavedModel(fit_cohort_model(training, config), labels, form.grid, form.blank)
+        warn_if_alike(saved.cohort_model)
         return self._adopt(saved, seed, CopyGuard.of(training))
 
     def sample(
@@ -95,7 +95,7 @@ class BrainSimulator(BaseEstimator):
         """
         sampler = self.sampler(n_subjects, design, null, effects, random_state)
         names, covariates = sampler.table()
-        images = self.form_.restore(sampler.matrix(available_cpus()), self.population_.geometry)
+        images = self.form_.restore(sampler.matrix(available_cpus()), self.cohort_model_.geometry)
         return Cohort(images, self._labels_of(names), covariates=covariates or None)
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -107,7 +107,9 @@ class BrainSimulator(BaseEstimator):
     def load(cls, path: str | os.PathLike[str], random_state: Any = None) -> Self:
         """A fitted simulator, from `save` or --save-model."""
         saved = SavedModel.read(Path(path))
-        return cls(**asdict(saved.population.recipe), random_state=random_state)._adopt(saved, seed_from(random_state))
+        return cls(**asdict(saved.cohort_model.config), random_state=random_state)._adopt(
+            saved, seed_from(random_state)
+        )
 
     def sampler(
         self,
@@ -119,37 +121,37 @@ class BrainSimulator(BaseEstimator):
     ) -> Sampler:
         """What `sample` draws with, for code that draws batch by batch."""
         check_is_fitted(self)
-        population = self.population_
+        cohort_model = self.cohort_model_
         if isinstance(n_subjects, Mapping):
             n_subjects = {str(label): count for label, count in n_subjects.items()}
         if design is not None:
             cells, places = text_columns(design, "design")
             cells = {split_type(name)[0]: own for name, own in cells.items()}
-            class_column = "class_" if "class" in (column.name for column in population.columns) else "class"
-            design = Design.of(cells, places, class_column, population.classes, population.columns)
+            class_column = "class_" if "class" in (column.name for column in cohort_model.columns) else "class"
+            design = Design.of(cells, places, class_column, cohort_model.classes, cohort_model.columns)
         planted = [self._planted(effect) for effect in effects]
-        request = Request.of(population.sizes, n_subjects, design, null, planted)
-        modelled = self.form_.modelled(population.geometry)
+        request = Request.of(cohort_model.sizes, n_subjects, design, null, planted)
+        modelled = self.form_.modelled(cohort_model.geometry)
         request = replace(request, effects=tuple(effect.within(modelled) for effect in planted))
         return Sampler(
-            population, self.seed_ if random_state is None else seed_from(random_state), self.guard_, request
+            cohort_model, self.seed_ if random_state is None else seed_from(random_state), self.guard_, request
         )
 
     def _labels_of(self, names: Iterable[str]) -> Array:
         """The user's labels for classes named as text."""
-        label_of = dict(zip(self.population_.classes, self._saved.labels, strict=True))
+        label_of = dict(zip(self.cohort_model_.classes, self._saved.labels, strict=True))
         return np.array([label_of[name] for name in names], self.classes_.dtype)
 
-    def _planted(self, effect: Effect) -> Planted:
+    def _planted(self, effect: Effect) -> PlantedEffect:
         if not isinstance(effect, tuple | list) or len(effect) != 3:
             raise UsageError("Give the effects as a list of (class, map, percent), even if there is only one.")
         name, where, percent = effect
-        return Planted(str(name), self.form_.weights_of(where), percent)
+        return PlantedEffect(str(name), self.form_.weights_of(where), percent)
 
     def _adopt(self, saved: SavedModel, seed: int, guard: CopyGuard | None = None) -> Self:
-        self._saved, self.population_, self.evaluation_ = saved, saved.population, saved.evaluation
-        self.form_ = Form(saved.grid, saved.blank, saved.population.n_voxels)
-        self.classes_, self.n_components_ = np.unique(saved.labels), saved.population.n_components
+        self._saved, self.cohort_model_, self.evaluation_ = saved, saved.cohort_model, saved.evaluation
+        self.form_ = Form(saved.grid, saved.blank, saved.cohort_model.n_voxels)
+        self.classes_, self.n_components_ = np.unique(saved.labels), saved.cohort_model.n_components
         self.seed_, self.guard_ = seed, guard
         return self
 

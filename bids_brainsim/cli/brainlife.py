@@ -11,8 +11,8 @@ from bids_brainsim.cli.console import run_command, set_verbosity
 from bids_brainsim.cli.main import settings_of
 from bids_brainsim.cli.options import Option, all_options
 from bids_brainsim.cli.parser import parse
-from bids_brainsim.dataset.text import read_json, write_json
 from bids_brainsim.errors import UsageError, listing
+from bids_brainsim.io.text import read_json, write_json
 from bids_brainsim.progress import log
 
 CONFIG, PRODUCT, OUTPUT = Path("config.json"), Path("product.json"), Path("output")

@@ -5,10 +5,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from bids_brainsim.dataset import ids, records
-from bids_brainsim.dataset.finding import Scan, pairs_of
-from bids_brainsim.dataset.records import IMAGE, SESSION, SUBJECT
 from bids_brainsim.errors import UsageError
+from bids_brainsim.io.bids import records
+from bids_brainsim.io.bids.finding import Scan, pairs_of
+from bids_brainsim.io.bids.records import IMAGE, SESSION, SUBJECT
+from bids_brainsim.io.tables import ids
 
 
 def write_listing(

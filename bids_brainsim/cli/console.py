@@ -10,7 +10,7 @@ from contextlib import redirect_stderr, redirect_stdout, suppress
 from typing import Any
 
 from bids_brainsim.errors import BrainSimError, CannotCreateError, InputOutputError
-from bids_brainsim.files import NO_ROOM
+from bids_brainsim.io.files import NO_ROOM
 from bids_brainsim.progress import log
 from bids_brainsim.workflow.stopping import Stopped, stoppable
 

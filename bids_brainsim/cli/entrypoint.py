@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from bids_brainsim.cli.main import main
 from bids_brainsim.cli.parser import parse
 from bids_brainsim.errors import BrainSimError
-from bids_brainsim.files import nearest_existing
+from bids_brainsim.io.files import nearest_existing
 
 
 def as_owner_of_output(words: Sequence[str]) -> list[str]:

@@ -9,8 +9,8 @@ from typing import Any
 from bids_brainsim.cli import values
 from bids_brainsim.cli.console import run_command, set_verbosity
 from bids_brainsim.cli.parser import parse
-from bids_brainsim.dataset.query import Query
-from bids_brainsim.model.recipe import Recipe
+from bids_brainsim.io.bids.query import Query
+from bids_brainsim.models.config import ModelConfig
 from bids_brainsim.resources import available_cpus, available_memory_mb, keep_freed_memory
 from bids_brainsim.workflow.settings import Settings
 
@@ -31,7 +31,7 @@ def main(words: Sequence[str] | None = None) -> int:
 
 
 def settings_of(options: argparse.Namespace) -> Settings:
-    from bids_brainsim.model.batches import new_seed
+    from bids_brainsim.numerics.batches import new_seed
 
     given = {name: tuple(value) if isinstance(value, list) else value for name, value in vars(options).items()}
     given["seed"] = new_seed() if options.seed is None else options.seed
@@ -42,5 +42,5 @@ def settings_of(options: argparse.Namespace) -> Settings:
     def part(kind: Any) -> Any:
         return kind(**{field.name: given[field.name] for field in fields(kind) if given.get(field.name) is not None})
 
-    given |= {"query": part(Query), "recipe": part(Recipe)}
+    given |= {"query": part(Query), "config": part(ModelConfig)}
     return part(Settings)

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from bids_brainsim.cli import values
-from bids_brainsim.dataset.query import NORMALIZATIONS, Query
-from bids_brainsim.model.recipe import DECOMPOSITIONS, MODELS
+from bids_brainsim.io.bids.query import NORMALIZATIONS, Query
+from bids_brainsim.models.config import DECOMPOSITIONS, MODELS
 from bids_brainsim.version import __version__
 
 # Other BIDS Apps' names for the same options. They work, but --help does not list them.

@@ -58,7 +58,7 @@ class Counts(argparse.Action):
     """One number, or CLASS=N pairs, which add up over repeats of the option."""
 
     def __call__(self, parser: Any, namespace: Any, values: Any, option_string: str | None = None) -> None:
-        from bids_brainsim.dataset.tables import clean
+        from bids_brainsim.io.tables.reading import clean
 
         pairs = [value.rpartition("=") for value in values]
         try:

@@ -8,7 +8,6 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from bids_brainsim.arrays import Array
-from bids_brainsim.dataset.text import write_json
 from bids_brainsim.demo.anatomy import load_anatomy
 from bids_brainsim.demo.dat import Dat
 from bids_brainsim.demo.description import Row, describe_dataset, image_stem, sidecar
@@ -16,7 +15,8 @@ from bids_brainsim.demo.fdg import Fdg
 from bids_brainsim.demo.people import draw_person
 from bids_brainsim.demo.tracer import Tracer
 from bids_brainsim.errors import UsageError, listing
-from bids_brainsim.images.writing import write_volume
+from bids_brainsim.io.nifti.writing import write_volume
+from bids_brainsim.io.text import write_json
 from bids_brainsim.parallel import thread_map
 from bids_brainsim.progress import track
 

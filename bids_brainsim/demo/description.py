@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from bids_brainsim.dataset.derivatives import BIDS_VERSION
-from bids_brainsim.dataset.text import write_json, write_tsv
 from bids_brainsim.demo.people import SITES
 from bids_brainsim.demo.tracer import Tracer
+from bids_brainsim.io.derivatives.dataset import BIDS_VERSION
+from bids_brainsim.io.text import write_json, write_tsv
 from bids_brainsim.version import __version__
 
 Row = dict[str, str | int]

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import ndimage
 
 from bids_brainsim.arrays import Array
-from bids_brainsim.images.grid import Grid
+from bids_brainsim.io.nifti.grid import Grid
 
 Point = tuple[float, float, float]
 

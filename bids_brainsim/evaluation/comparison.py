@@ -5,17 +5,17 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from bids_brainsim.arrays import Array
-from bids_brainsim.model.paper import ScoreModel
-from bids_brainsim.model.population import fit_population
-from bids_brainsim.model.recipe import Recipe
-from bids_brainsim.model.request import Request
-from bids_brainsim.model.sampling import Allocate, Sampler
-from bids_brainsim.model.scans import Scans
-from bids_brainsim.model.training import Training
+from bids_brainsim.models.config import ModelConfig
+from bids_brainsim.models.fitted import fit_cohort_model
+from bids_brainsim.models.paper.model import ScoreModel
+from bids_brainsim.models.training import TrainingSet
+from bids_brainsim.numerics.matrix import ScanMatrix
+from bids_brainsim.sampling.request import Request
+from bids_brainsim.sampling.sampler import Allocate, Sampler
 
 
 @dataclass(frozen=True, eq=False)
-class Pool:
+class GramPool:
     """Scans known by their inner products about one origin: the real ones first, then `n_synthetic` others."""
 
     gram: Array
@@ -24,14 +24,14 @@ class Pool:
     n_synthetic: int
 
     @classmethod
-    def of(cls, real: Training, cross: Array, within: Array, labels: Array) -> "Pool":
+    def of(cls, real: TrainingSet, cross: Array, within: Array, labels: Array) -> "GramPool":
         """From the (synthetic, real) and (synthetic, synthetic) products. Each synthetic scan is a new person."""
         gram = np.block([[real.scans.gram, cross.T], [cross, within]])
         people = np.concatenate([real.people, real.people.max() + 1 + np.arange(len(labels))])
         return cls(gram, np.concatenate([real.labels, labels]), people, len(labels))
 
     @classmethod
-    def from_voxels(cls, real: Training, synthetic: Scans, labels: Array) -> "Pool":
+    def from_voxels(cls, real: TrainingSet, synthetic: ScanMatrix, labels: Array) -> "GramPool":
         origin, everyone = real.scans.mean, np.arange(len(real))
 
         def products(block: Array, voxels: slice) -> Array:
@@ -59,9 +59,9 @@ class Comparison:
     The generator saw the `members`. The `outsiders` and the `reference` are two groups of people that it did not.
     """
 
-    real: Training
-    synthetic: Scans
-    pool: Pool
+    real: TrainingSet
+    synthetic: ScanMatrix
+    pool: GramPool
     members: Array
     outsiders: Array
     reference: Array
@@ -87,38 +87,38 @@ class Comparison:
         synthetic, members = rng.permutation(np.hstack(by_class), axis=1)
         return synthetic, members
 
-    def scans(self, rows: Array) -> Scans:
+    def scans(self, rows: Array) -> ScanMatrix:
         """The voxels of some of the pool's rows: all real, or all synthetic."""
         source, first = (self.real.scans, 0) if rows[0] < len(self.real) else (self.synthetic, len(self.real))
-        return Scans(source.matrix, source.threads, source.rows[rows - first])
+        return ScanMatrix(source.matrix, source.threads, source.rows[rows - first])
 
 
 @dataclass(frozen=True)
 class Generator:
     """Refits the run's recipe to some of the real scans, and draws from the result."""
 
-    recipe: Recipe
+    config: ModelConfig
     allocate: Allocate
 
     def with_components(self, n_components: int | str) -> "Generator":
-        return replace(self, recipe=replace(self.recipe, n_components=n_components))
+        return replace(self, config=replace(self.config, n_components=n_components))
 
-    def draw(self, training: Training, counts: Array, rng: np.random.Generator) -> tuple[Scans, Array, int]:
+    def draw(self, training: TrainingSet, counts: Array, rng: np.random.Generator) -> tuple[ScanMatrix, Array, int]:
         """Synthetic scans, their labels, and the L used."""
-        population = fit_population(training, self.recipe.within(len(training)))
+        cohort_model = fit_cohort_model(training, self.config.within(len(training)))
         request, threads = Request(dict(zip(training.classes, counts.tolist(), strict=True))), training.scans.threads
-        matrix = Sampler(population, int(rng.integers(2**31)), None, request).matrix(threads, self.allocate)
-        return Scans(matrix, threads), np.repeat(np.arange(len(counts)), counts), population.n_components
+        matrix = Sampler(cohort_model, int(rng.integers(2**31)), None, request).matrix(threads, self.allocate)
+        return ScanMatrix(matrix, threads), np.repeat(np.arange(len(counts)), counts), cohort_model.n_components
 
-    def pool(self, real: Training, rows: Array, counts: Array, rng: np.random.Generator) -> Pool:
+    def pool(self, real: TrainingSet, rows: Array, counts: Array, rng: np.random.Generator) -> GramPool:
         """All of `real`, and synthetic scans from a model fitted to its `rows`."""
-        gram, recipe = real.scans.gram, self.recipe.within(len(rows))
-        if not recipe.is_paper_model or recipe.decomposition != "pca" or recipe.standardize or real.covariates:
-            return Pool.from_voxels(real, *self.draw(real.subset(rows), counts, rng)[:2])
+        gram, config = real.scans.gram, self.config.within(len(rows))
+        if not config.is_paper_model or config.decomposition != "pca" or config.standardize or real.covariates:
+            return GramPool.from_voxels(real, *self.draw(real.subset(rows), counts, rng)[:2])
         # Such a model's images are weighted sums of the real scans, but for clipping, so no voxel is needed.
-        model, labels = ScoreModel(real.subset(rows), recipe), np.repeat(np.arange(len(counts)), counts)
+        model, labels = ScoreModel(real.subset(rows), config), np.repeat(np.arange(len(counts)), counts)
         n_components = model.choose().n_components
         weights = model.draw(n_components, labels, rng) @ model.components.first(n_components).weights
         weights += (1 - weights.sum(1, keepdims=True)) / len(rows)
         cross = weights @ gram[rows]
-        return Pool.of(real, cross, cross[:, rows] @ weights.T, labels)
+        return GramPool.of(real, cross, cross[:, rows] @ weights.T, labels)

@@ -31,7 +31,7 @@ class Measured(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Figure:
+class Metric:
     """A value with its 95% interval, and the same with real scans in place of the synthetic ones."""
 
     value: float
@@ -44,7 +44,7 @@ class Figure:
     @classmethod
     def of(
         cls, repeats: Sequence[Measured], bounds: tuple[float, float], folded: bool = False, ratio: bool = False
-    ) -> "Figure":
+    ) -> "Metric":
         """The mean over splits. They reuse the same people, so the interval stays that of one split.
 
         With `folded`, an AUC under one half counts as its mirror image, since it reveals as much.

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, field
 from math import inf
 from typing import Any, NamedTuple
 
-from bids_brainsim.evaluation.estimates import Figure
+from bids_brainsim.evaluation.estimates import Metric
 from bids_brainsim.evaluation.verdicts import Verdict, verdicts_on
 
 
@@ -41,7 +41,7 @@ RATIOS = ("variance_ratio", "closest_copy")
 class Evaluation:
     """`figures` is empty, with a `reason`, where nothing could be measured. `design` gives the groups' sizes."""
 
-    figures: dict[str, Figure] = field(default_factory=dict)
+    figures: dict[str, Metric] = field(default_factory=dict)
     reason: str | None = None
     design: dict[str, int] = field(default_factory=dict)
     experiments: dict[str, Any] | None = None
@@ -65,7 +65,7 @@ class Evaluation:
 
     @classmethod
     def from_json(cls, content: Mapping[str, Any]) -> "Evaluation":
-        figures = {name: Figure(**numbers) for name, numbers in content["figures"].items()}
+        figures = {name: Metric(**numbers) for name, numbers in content["figures"].items()}
         return cls(figures, content["reason"], content["design"], content["experiments"])
 
     def to_json(self) -> dict[str, Any]:

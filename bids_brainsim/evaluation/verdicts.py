@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from math import hypot, log
 from typing import NamedTuple
 
-from bids_brainsim.evaluation.estimates import Figure
+from bids_brainsim.evaluation.estimates import Metric
 
 LEVELS = ("good", "uncertain", "fair", "poor")
 NOT_MEASURED = "not measured"
@@ -15,7 +15,7 @@ class Verdict(NamedTuple):
     text: str
 
 
-def verdicts_on(figures: Mapping[str, Figure], reason: str | None, n_classes: int) -> dict[str, Verdict]:
+def verdicts_on(figures: Mapping[str, Metric], reason: str | None, n_classes: int) -> dict[str, Verdict]:
     if not figures:
         unknown = Verdict(NOT_MEASURED, reason or "")
         return {"realism": unknown, "use": unknown, "privacy": Verdict(NOT_MEASURED, "Assume that the risk is high.")}
@@ -37,11 +37,11 @@ def _margin(value: float, low: float, high: float) -> float:
     return max(value - low, high - value)
 
 
-def _auc_level(figure: Figure, good: float, poor: float) -> str:
+def _auc_level(figure: Metric, good: float, poor: float) -> str:
     return _level(figure.value - 0.5, _margin(figure.value, figure.low, figure.high), good - 0.5, poor - 0.5)
 
 
-def _gap_margin(figure: Figure) -> float:
+def _gap_margin(figure: Metric) -> float:
     real = _margin(figure.real, figure.real_low, figure.real_high)
     return hypot(_margin(figure.value, figure.low, figure.high), real)
 
@@ -50,7 +50,7 @@ def _worst(*levels: str) -> str:
     return max(levels, key=LEVELS.index)
 
 
-def _realism(figures: Mapping[str, Figure]) -> Verdict:
+def _realism(figures: Mapping[str, Metric]) -> Verdict:
     variance, detection = figures["variance_ratio"], figures["detection_auc"]
     ratio = max(variance.value, 1e-6)
     margin = log(max(variance.high / ratio, 1))
@@ -68,7 +68,7 @@ def _realism(figures: Mapping[str, Figure]) -> Verdict:
     )
 
 
-def _use(figures: Mapping[str, Figure], chance: float) -> Verdict:
+def _use(figures: Mapping[str, Metric], chance: float) -> Verdict:
     if "separability" not in figures:
         return Verdict(NOT_MEASURED, "It takes two classes, each with people to hold out.")
     trained, apart = figures["accuracy_trained_on_synthetic"], figures["separability"]
@@ -86,8 +86,8 @@ def _use(figures: Mapping[str, Figure], chance: float) -> Verdict:
     return Verdict(level, text)
 
 
-def _privacy(figures: Mapping[str, Figure]) -> Verdict:
-    def worst(*names: str) -> Figure:
+def _privacy(figures: Mapping[str, Metric]) -> Verdict:
+    def worst(*names: str) -> Metric:
         return max((figures[name] for name in names if name in figures), key=lambda figure: figure.value)
 
     direct = worst("membership_span_auc", "membership_nearest_auc")

@@ -6,19 +6,19 @@ from typing import Any
 import numpy as np
 
 from bids_brainsim.arrays import Array
-from bids_brainsim.evaluation.portrait import Portrait
-from bids_brainsim.model.selection import Choice
+from bids_brainsim.evaluation.maps import ReportMaps
+from bids_brainsim.models.paper.selection import ComponentChoice
 from bids_brainsim.report.charts import Chart, Line
-from bids_brainsim.report.facts import cohorts_of
+from bids_brainsim.report.run_info import cohorts_of
 
 CLASSES_PER_CHART = 4
 WIDE = 530
 SMALL = (265, 190)
 
 
-def explained_variance(portrait: Portrait) -> list[Chart]:
-    numbers = np.arange(len(portrait.synthetic.explained)) + 1
-    each = [Line(numbers, 100 * cohort.explained, style) for style, cohort in cohorts_of(portrait).items()]
+def explained_variance(report_maps: ReportMaps) -> list[Chart]:
+    numbers = np.arange(len(report_maps.synthetic.explained)) + 1
+    each = [Line(numbers, 100 * cohort.explained, style) for style, cohort in cohorts_of(report_maps).items()]
     cumulative = [line._replace(y=np.cumsum(line.y)) for line in each]
     return [
         Chart(title, "Eigenbrain", "% of the cohort's variance", lines, WIDE, logarithmic=False, y_includes=[0])
@@ -26,13 +26,13 @@ def explained_variance(portrait: Portrait) -> list[Chart]:
     ]
 
 
-def score_densities(portrait: Portrait, classes: Sequence[str]) -> list[tuple[Sequence[str], list[Chart]]]:
+def score_densities(report_maps: ReportMaps, classes: Sequence[str]) -> list[tuple[Sequence[str], list[Chart]]]:
     """Classes in groups small enough to tell apart, each with a chart for each eigenbrain."""
 
     def chart(first: int, axis: int) -> Chart:
         lines = [
-            Line(portrait.scores, density[axis], f"class{number} {style}")
-            for style, cohort in cohorts_of(portrait).items()
+            Line(report_maps.scores, density[axis], f"class{number} {style}")
+            for style, cohort in cohorts_of(report_maps).items()
             for number, density in enumerate(cohort.densities[first : first + CLASSES_PER_CHART])
         ]
         return Chart(
@@ -40,19 +40,22 @@ def score_densities(portrait: Portrait, classes: Sequence[str]) -> list[tuple[Se
         )
 
     return [
-        (classes[first : first + CLASSES_PER_CHART], [chart(first, axis) for axis in range(len(portrait.eigenbrains))])
+        (
+            classes[first : first + CLASSES_PER_CHART],
+            [chart(first, axis) for axis in range(len(report_maps.eigenbrains))],
+        )
         for first in range(0, len(classes), CLASSES_PER_CHART)
     ]
 
 
-def choice_of_components(choice: Choice) -> Chart | None:
+def choice_of_components(choice: ComponentChoice) -> Chart | None:
     if not np.isfinite(choice.values).any():
         return None
     line = Line(choice.candidates, _without_collapse(choice), "synthetic")
     return Chart(choice.measure, "L", "", [line], WIDE, band=choice.band, chosen=choice.n_components)
 
 
-def _without_collapse(choice: Choice) -> Array:
+def _without_collapse(choice: ComponentChoice) -> Array:
     """A likelihood plunges at the highest L. Drawn whole, that would flatten the peak that matters."""
     values = np.array(choice.values)
     gaps = np.abs(values - values[np.isfinite(values)].max())

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from bids_brainsim.evaluation.results import Evaluation
-from bids_brainsim.model.population import Population
+from bids_brainsim.models.fitted import CohortModel
 from bids_brainsim.report import references as works
-from bids_brainsim.report.facts import Facts
+from bids_brainsim.report.run_info import RunInfo
 from bids_brainsim.report.wording import SOFTWARE, by_class, counted, escaped, grid_of, images_of
 
 _NORMALIZATIONS = {
@@ -55,53 +55,54 @@ class Methods(NamedTuple):
         return f"# Methods\n\n{escaped(self.paragraph)}\n\n## References\n\n{listed}"
 
 
-def methods_of(facts: Facts) -> Methods:
+def methods_of(run_info: RunInfo) -> Methods:
     sentences = [
-        *_source(facts),
-        *_model(facts.population),
-        *_drawing(facts),
-        *facts.notes,
-        *_audit(facts.evaluation),
-        *_experiments(facts.evaluation),
+        *_source(run_info),
+        *_model(run_info.cohort_model),
+        *_drawing(run_info),
+        *run_info.notes,
+        *_audit(run_info.evaluation),
+        *_experiments(run_info.evaluation),
     ]
     return Methods(" ".join(sentences))
 
 
-def rule_sentence(population: Population) -> str:
-    return _RULES[population.choice.rule]
+def rule_sentence(cohort_model: CohortModel) -> str:
+    return _RULES[cohort_model.choice.rule]
 
 
-def _source(facts: Facts) -> Iterator[str]:
-    population = facts.population
+def _source(run_info: RunInfo) -> Iterator[str]:
+    cohort_model = run_info.cohort_model
     yield (
         f"Synthetic images were made with {SOFTWARE}, a BIDS App ({works.BIDS_APPS.citation}) built on Nipype "
         f"({works.NIPYPE.citation}) that implements and extends eigenbrain synthesis ({works.PAPER.citation})."
     )
-    sizes = by_class(population.sizes.items())
-    classes = f"{len(population.classes)} classes ({sizes})" if len(population.classes) > 1 else "one class"
+    sizes = by_class(cohort_model.sizes.items())
+    classes = f"{len(cohort_model.classes)} classes ({sizes})" if len(cohort_model.classes) > 1 else "one class"
     yield (
-        f"The source was {sum(population.class_sizes):,} registered {images_of(facts)} in {classes}, on a grid of "
-        f"{grid_of(facts)}; {counted(population.n_voxels, 'voxel')} were modelled."
+        f"The source was {sum(cohort_model.class_sizes):,} registered {images_of(run_info)} in {classes}, on a grid of "
+        f"{grid_of(run_info)}; {counted(cohort_model.n_voxels, 'voxel')} were modelled."
     )
-    yield _NORMALIZATIONS[facts.kind.normalization]
+    yield _NORMALIZATIONS[run_info.kind.normalization]
 
 
-def _model(population: Population) -> Iterator[str]:
-    recipe = population.recipe
-    if recipe.standardize:
+def _model(cohort_model: CohortModel) -> Iterator[str]:
+    config = cohort_model.config
+    if config.standardize:
         yield "Voxels were scaled to unit variance for the decomposition."
     yield (
-        f"The {recipe.model} model was fitted, with L = {counted(population.n_components, 'eigenbrain')} from "
-        f"{_DECOMPOSITIONS[recipe.decomposition]}."
+        f"The {config.model} model was fitted, with L = {counted(cohort_model.n_components, 'eigenbrain')} from "
+        f"{_DECOMPOSITIONS[config.decomposition]}."
     )
-    yield rule_sentence(population)
-    yield _MODELS[recipe.model]
+    yield rule_sentence(cohort_model)
+    yield _MODELS[config.model]
 
 
-def _drawing(facts: Facts) -> Iterator[str]:
-    classes = f" ({by_class(facts.counts.items())})" if len(facts.counts) > 1 else ""
-    yield f"The model gave {counted(sum(facts.counts.values()), 'synthetic subject')}{classes}, with seed {facts.seed}."
-    if facts.population.nonnegative:
+def _drawing(run_info: RunInfo) -> Iterator[str]:
+    classes = f" ({by_class(run_info.counts.items())})" if len(run_info.counts) > 1 else ""
+    subjects = counted(sum(run_info.counts.values()), "synthetic subject")
+    yield f"The model gave {subjects}{classes}, with seed {run_info.seed}."
+    if run_info.cohort_model.nonnegative:
         yield "Values were kept from being negative, as the source had none."
 
 

@@ -5,15 +5,15 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from bids_brainsim.evaluation.portrait import Portrait
+from bids_brainsim.evaluation.maps import ReportMaps
 from bids_brainsim.report import curves, wording
-from bids_brainsim.report.facts import Facts
-from bids_brainsim.report.figures import rows_by_topic
 from bids_brainsim.report.methods import Methods, rule_sentence
+from bids_brainsim.report.metrics import rows_by_topic
 from bids_brainsim.report.panels import MOST_PAIRS, Panels
+from bids_brainsim.report.run_info import RunInfo
 
 
-def page(facts: Facts, portrait: Portrait, methods: Methods) -> str:
+def page(run_info: RunInfo, report_maps: ReportMaps, methods: Methods) -> str:
     environment = Environment(
         loader=PackageLoader("bids_brainsim.report"),
         autoescape=True,
@@ -22,19 +22,19 @@ def page(facts: Facts, portrait: Portrait, methods: Methods) -> str:
         lstrip_blocks=True,
     )
     environment.filters |= {"scenario": curves.scenario, "counted": wording.counted}
-    population, evaluation = facts.population, facts.evaluation
+    cohort_model, evaluation = run_info.cohort_model, run_info.evaluation
     return environment.get_template("report.html").render(
-        facts=facts,
-        population=population,
+        run_info=run_info,
+        cohort_model=cohort_model,
         evaluation=evaluation,
         experiments=evaluation.experiments,
-        portrait=portrait,
+        report_maps=report_maps,
         methods=methods,
         wording=wording,
         curves=curves,
-        panels=Panels(facts, portrait),
+        panels=Panels(run_info, report_maps),
         topics=rows_by_topic(evaluation),
-        rule=rule_sentence(population),
+        rule=rule_sentence(cohort_model),
         pairs=_pictured_pairs(evaluation.experiments or {}),
     )
 

@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from bids_brainsim.arrays import Array
-from bids_brainsim.evaluation.portrait import Portrait, Summary
-from bids_brainsim.evaluation.tmaps import TMap
-from bids_brainsim.evaluation.vaf import pairs_of
+from bids_brainsim.evaluation.maps import CohortMaps, ReportMaps
+from bids_brainsim.evaluation.paper.tmaps import TMap
+from bids_brainsim.evaluation.paper.vaf import pairs_of
 from bids_brainsim.report.colours import Scale, extent
-from bids_brainsim.report.facts import Facts, cohorts_of
+from bids_brainsim.report.run_info import RunInfo, cohorts_of
 from bids_brainsim.report.slices import Slicer, Strip, X, Y, Z
 
 MOST_PAIRS = 6
@@ -26,12 +26,12 @@ class Panel(NamedTuple):
 
 
 class Panels:
-    def __init__(self, facts: Facts, portrait: Portrait) -> None:
-        self._portrait, self._classes, self._units = portrait, facts.population.classes, facts.kind.units
-        self._best = portrait.real or portrait.synthetic
-        self._cohorts = {name.capitalize(): cohort for name, cohort in cohorts_of(portrait).items()}
-        self._signed = not facts.population.nonnegative and _often_negative(self._best)
-        slicer = Slicer(facts.grid, facts.population.geometry, _interest(self._best))
+    def __init__(self, run_info: RunInfo, report_maps: ReportMaps) -> None:
+        self._portrait, self._classes, self._units = report_maps, run_info.cohort_model.classes, run_info.kind.units
+        self._best = report_maps.real or report_maps.synthetic
+        self._cohorts = {name.capitalize(): cohort for name, cohort in cohorts_of(report_maps).items()}
+        self._signed = not run_info.cohort_model.nonnegative and _often_negative(self._best)
+        slicer = Slicer(run_info.grid, run_info.cohort_model.geometry, _interest(self._best))
         self._whole = Strip([*slicer.axial(6), slicer.peak(Y), slicer.peak(X)])
         self._half = Strip([*slicer.axial(3), slicer.peak(Y)])
         self._quarter = Strip([slicer.peak(Z), slicer.peak(Y)])
@@ -95,13 +95,13 @@ def _minus(one: str, other: str) -> str:
     return f"{one} \N{MINUS SIGN} {other}"
 
 
-def _often_negative(cohort: Summary) -> bool:
+def _often_negative(cohort: CohortMaps) -> bool:
     """A reconstruction's faint negative background does not make a signed map."""
     below = np.maximum(cohort.sd - cohort.mean, 0)
     return bool(below.sum() > 0.05 * (np.abs(cohort.mean) + cohort.sd).sum())
 
 
-def _interest(cohort: Summary) -> Array:
+def _interest(cohort: CohortMaps) -> Array:
     """Weights on the voxels of the strongest signal, and twice as much on those where the classes differ most."""
 
     def strongest(values: Array) -> Array:

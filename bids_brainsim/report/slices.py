@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from bids_brainsim.arrays import Array
-from bids_brainsim.images.grid import Grid
-from bids_brainsim.model.training import Geometry
+from bids_brainsim.io.nifti.grid import Grid
+from bids_brainsim.numerics.geometry import Geometry
 
 X, Y, Z = range(3)
 # For a cut across each axis: the axes that run rightwards and upwards, and what lies at its left and right.

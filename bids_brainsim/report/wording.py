@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable
 
-from bids_brainsim.dataset.derivatives import APP
-from bids_brainsim.report.facts import Facts
+from bids_brainsim.io.derivatives.dataset import APP
+from bids_brainsim.report.run_info import RunInfo
 from bids_brainsim.version import __version__
 
 SOFTWARE = f"{APP} {__version__}"
@@ -30,36 +30,36 @@ def by_class(counts: Iterable[tuple[str, int]]) -> str:
     return "; ".join(f"{name}: {count:,}" for name, count in counts)
 
 
-def images_of(facts: Facts) -> str:
+def images_of(run_info: RunInfo) -> str:
     """Such as "FDG PET images"."""
-    kind = facts.kind
+    kind = run_info.kind
     tracer = kind.entities.get("trc") or kind.metadata.get("TracerName", "")
     suffix = "spect" if kind.metadata.get("Modality") == "NM" else kind.suffix
     return f"{tracer} {_IMAGES.get(suffix, f'{suffix} images')}".strip()
 
 
-def grid_of(facts: Facts) -> str:
-    sizes = " \N{MULTIPLICATION SIGN} ".join(f"{size:.3g}" for size in facts.grid.voxel_sizes)
-    shape = " \N{MULTIPLICATION SIGN} ".join(map(str, facts.grid.shape))
-    space = facts.kind.entities.get("space")
+def grid_of(run_info: RunInfo) -> str:
+    sizes = " \N{MULTIPLICATION SIGN} ".join(f"{size:.3g}" for size in run_info.grid.voxel_sizes)
+    shape = " \N{MULTIPLICATION SIGN} ".join(map(str, run_info.grid.shape))
+    space = run_info.kind.entities.get("space")
     return f"{shape} voxels of {sizes} mm" + (f", in {space} space" if space else "")
 
 
-def summary_of(facts: Facts) -> dict[str, str]:
+def summary_of(run_info: RunInfo) -> dict[str, str]:
     """The run in a few labelled lines."""
-    population = facts.population
+    cohort_model = run_info.cohort_model
     return {
-        "Images": images_of(facts),
-        "Grid": grid_of(facts),
-        "Units": facts.kind.units,
-        "Model": population.recipe.model,
-        "Eigenbrains": f"L = {population.n_components} ({population.choice.rule})",
-        "Seed": str(facts.seed),
+        "Images": images_of(run_info),
+        "Grid": grid_of(run_info),
+        "Units": run_info.kind.units,
+        "Model": cohort_model.config.model,
+        "Eigenbrains": f"L = {cohort_model.n_components} ({cohort_model.choice.rule})",
+        "Seed": str(run_info.seed),
         "Software": SOFTWARE,
     }
 
 
-def class_rows(facts: Facts) -> list[tuple[str, int, int]]:
+def class_rows(run_info: RunInfo) -> list[tuple[str, int, int]]:
     """Each class, its synthetic subjects and its real scans."""
-    real = facts.population.sizes
-    return [(name, facts.counts.get(name, 0), real.get(name, 0)) for name in {**real, **facts.counts}]
+    real = run_info.cohort_model.sizes
+    return [(name, run_info.counts.get(name, 0), real.get(name, 0)) for name in {**real, **run_info.counts}]

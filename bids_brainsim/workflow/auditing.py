@@ -6,14 +6,14 @@ from functools import partial
 import numpy as np
 
 from bids_brainsim.errors import DataError
-from bids_brainsim.evaluation.audit import audit
+from bids_brainsim.evaluation.audit.holdout import audit
 from bids_brainsim.evaluation.comparison import Generator
-from bids_brainsim.evaluation.portrait import Portrait, portray
+from bids_brainsim.evaluation.maps import ReportMaps, report_maps_of
 from bids_brainsim.evaluation.results import Evaluation
-from bids_brainsim.images.matrix import DiskMatrix
-from bids_brainsim.model.copies import CopyGuard
-from bids_brainsim.model.population import Population
-from bids_brainsim.model.sampling import Sampler, in_memory
+from bids_brainsim.io.nifti.matrix import DiskMatrix
+from bids_brainsim.models.fitted import CohortModel
+from bids_brainsim.sampling.guard import CopyGuard
+from bids_brainsim.sampling.sampler import Sampler, in_memory
 from bids_brainsim.workflow.brief import Brief
 from bids_brainsim.workflow.fitting import Fitted, real_cohort, release_cohort
 from bids_brainsim.workflow.keys import key_of
@@ -26,40 +26,40 @@ class Approved:
     """A model that may be drawn from, with the evidence on it. One from a file has no guard."""
 
     brief: Brief
-    population: Population
+    cohort_model: CohortModel
     guard: CopyGuard | None
     evaluation: Evaluation
-    portrait: Portrait | None
+    report_maps: ReportMaps | None
 
 
 def evaluate(run: Run, plan: Plan, fitted: Fitted) -> Approved:
     settings = run.settings
-    evaluation, portrait = Evaluation(reason="The run had --evaluate none."), None
+    evaluation, report_maps = Evaluation(reason="The run had --evaluate none."), None
     if settings.evaluate != "none":
         key = key_of("evaluation", fitted.key, settings.evaluate, settings.seed)
-        evaluation, portrait = run.once(key, "evaluation", partial(_gather, run, plan, fitted))
+        evaluation, report_maps = run.once(key, "evaluation", partial(_gather, run, plan, fitted))
     release_cohort(run)
     require_privacy(evaluation, settings.max_membership_auc)
     assert plan.brief is not None
-    return Approved(plan.brief, fitted.population, fitted.guard, evaluation, portrait)
+    return Approved(plan.brief, fitted.cohort_model, fitted.guard, evaluation, report_maps)
 
 
-def _gather(run: Run, plan: Plan, fitted: Fitted) -> tuple[Evaluation, Portrait]:
-    settings, population = run.settings, fitted.population
+def _gather(run: Run, plan: Plan, fitted: Fitted) -> tuple[Evaluation, ReportMaps]:
+    settings, cohort_model = run.settings, fitted.cohort_model
     real, rng = real_cohort(run, plan, fitted.source), np.random.default_rng(settings.seed)
     generator = Generator(
-        population.recipe, partial(DiskMatrix, folder=run.scratch) if plan.budget.on_disk else in_memory
+        cohort_model.config, partial(DiskMatrix, folder=run.scratch) if plan.budget.on_disk else in_memory
     )
     # The paper's rule for L is noisy, and a refit that chose fewer would hide what the published model reveals.
-    audited = generator.with_components(population.n_components) if population.recipe.is_paper_model else generator
+    audited = generator.with_components(cohort_model.n_components) if cohort_model.config.is_paper_model else generator
     evaluation = audit(real, audited, rng)
-    portrait = portray(Sampler(population, settings.seed, fitted.guard), real, settings.nprocs)
+    report_maps = report_maps_of(Sampler(cohort_model, settings.seed, fitted.guard), real, settings.nprocs)
     if settings.evaluate == "quick":
-        return evaluation, portrait
-    from bids_brainsim.evaluation.experiments import Experiments
+        return evaluation, report_maps
+    from bids_brainsim.evaluation.paper.experiments import Experiments
 
-    experiments = Experiments(real, generator, population.n_components, rng)
-    return replace(evaluation, experiments=experiments.run()), replace(portrait, t_maps=experiments.t_maps)
+    experiments = Experiments(real, generator, cohort_model.n_components, rng)
+    return replace(evaluation, experiments=experiments.run()), replace(report_maps, t_maps=experiments.t_maps)
 
 
 def require_privacy(evaluation: Evaluation, highest: float | None) -> None:

@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from bids_brainsim.dataset.preparation import prepare
-from bids_brainsim.dataset.selection import Selection
-from bids_brainsim.dataset.staging import staged_bytes
 from bids_brainsim.errors import BrainSimError, UsageError
-from bids_brainsim.files import free_bytes, nearest_existing, require_free_space, size_of
-from bids_brainsim.model.scans import BLOCK_VOXELS
+from bids_brainsim.io.bids.preparation import prepare
+from bids_brainsim.io.bids.selection import Selection
+from bids_brainsim.io.derivatives.staging import staged_bytes
+from bids_brainsim.io.files import free_bytes, nearest_existing, require_free_space, size_of
+from bids_brainsim.numerics.matrix import BLOCK_VOXELS
 from bids_brainsim.resources import MEGABYTE
 from bids_brainsim.workflow.run import KEPT
 from bids_brainsim.workflow.settings import Settings
@@ -44,7 +44,7 @@ def plan_storage(settings: Settings, selection: Selection, scratch: Path) -> Bud
     _require_memory(settings.mem_mb, VOXEL_BYTES * n_voxels, f"Scans of {n_voxels:,} voxels", "resample them")
     image_bytes = _image_bytes(selection)
     cohort_bytes = n_scans * image_bytes
-    model_bytes = 0 if settings.recipe.is_paper_model else CALIBRATED_VOXEL_BYTES * n_voxels
+    model_bytes = 0 if settings.config.is_paper_model else CALIBRATED_VOXEL_BYTES * n_voxels
     fits = cohort_bytes <= COHORT_SHARE * (settings.mem_mb * MEGABYTE - BASE_BYTES - model_bytes)
     on_disk = settings.analysis_level == "group" and not fits
     # The prepared scans, and the matrix made of them. A work folder may hold the former already.

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
 from bids_brainsim.arrays import Array
-from bids_brainsim.dataset.preparation import checked_mask
-from bids_brainsim.images.matrix import stack
-from bids_brainsim.images.survey import geometry_of
-from bids_brainsim.model.copies import CopyGuard
-from bids_brainsim.model.population import Population, fit_population, warn_if_alike
-from bids_brainsim.model.training import Training
+from bids_brainsim.io.bids.preparation import checked_mask
+from bids_brainsim.io.nifti.matrix import stack
+from bids_brainsim.io.nifti.survey import geometry_of
+from bids_brainsim.models.fitted import CohortModel, fit_cohort_model, warn_if_alike
+from bids_brainsim.models.training import TrainingSet
 from bids_brainsim.progress import log
+from bids_brainsim.sampling.guard import CopyGuard
 from bids_brainsim.workflow.budget import fitting_threads
 from bids_brainsim.workflow.keys import key_of
 from bids_brainsim.workflow.reading import Plan, Prepared
@@ -21,7 +21,7 @@ PAPER_MODEL_WARNING = (
     "and gives images that are easily told from real scans. Use it to reproduce the paper, not to share or benchmark."
 )
 # The matrix is too large to hand from node to node. The nodes that need it all run in the submitting process.
-_COHORTS: WeakKeyDictionary[Run, Training] = WeakKeyDictionary()
+_COHORTS: WeakKeyDictionary[Run, TrainingSet] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,34 +36,34 @@ class Source:
 class Fitted:
     """`key` identifies the data and options that the population was fitted with."""
 
-    population: Population
+    cohort_model: CohortModel
     guard: CopyGuard
     source: Source
     key: str
 
 
 def fit(run: Run, plan: Plan, prepared: list[Prepared]) -> Fitted:
-    selection, recipe = plan.selection, run.settings.recipe
+    selection, config = plan.selection, run.settings.config
     by_row = {row: key for part in prepared for row, key in part.keys.items()}
     source = Source([by_row[row] for row in sorted(by_row)], checked_mask(selection, [one.survey for one in prepared]))
     who = [(item.scan.subject, item.scan.label) for item in selection.readable]
-    key = key_of("fit", source.keys, who, source.mask, selection.grid.key(), selection.covariates, recipe)
+    key = key_of("fit", source.keys, who, source.mask, selection.grid.key(), selection.covariates, config)
 
-    if recipe.is_paper_model:
-        log.warning(PAPER_MODEL_WARNING, recipe.model)
+    if config.is_paper_model:
+        log.warning(PAPER_MODEL_WARNING, config.model)
 
     def compute() -> Fitted:
-        log.info("Fitting the %s model to %d scans of %d voxels.", recipe.model, len(who), source.mask.sum())
+        log.info("Fitting the %s model to %d scans of %d voxels.", config.model, len(who), source.mask.sum())
         training = real_cohort(run, plan, source)
-        population = fit_population(training, recipe)
-        warn_if_alike(population)
-        population.digest  # noqa: B018  Computed once here, not by every chunk.
-        return Fitted(population, CopyGuard.of(training), source, key)
+        cohort_model = fit_cohort_model(training, config)
+        warn_if_alike(cohort_model)
+        cohort_model.digest  # noqa: B018  Computed once here, not by every chunk.
+        return Fitted(cohort_model, CopyGuard.of(training), source, key)
 
     return run.once(key, "fitted model", compute)
 
 
-def real_cohort(run: Run, plan: Plan, source: Source) -> Training:
+def real_cohort(run: Run, plan: Plan, source: Source) -> TrainingSet:
     """The cohort's matrix, built on first use."""
     if run not in _COHORTS:
         selection, keys, spill = plan.selection, source.keys, run.scratch if plan.budget.on_disk else None
@@ -71,7 +71,7 @@ def real_cohort(run: Run, plan: Plan, source: Source) -> Training:
         geometry = geometry_of(source.mask, selection.grid)
         scans, nonnegative = stack(lambda row: run.volumes.take(keys[row]), len(keys), source.mask, threads, spill)
         labels, people = zip(*((item.scan.label, item.scan.subject) for item in selection.readable), strict=True)
-        _COHORTS[run] = Training.of(scans, labels, people, geometry, nonnegative, selection.covariates)
+        _COHORTS[run] = TrainingSet.of(scans, labels, people, geometry, nonnegative, selection.covariates)
     return _COHORTS[run]
 
 

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any
 
-from bids_brainsim.dataset.finding import require_folder
-from bids_brainsim.dataset.staging import claimed
+from bids_brainsim.io.bids.finding import require_folder
+from bids_brainsim.io.derivatives.staging import claimed
 from bids_brainsim.workflow import auditing, fitting, reading, saving, writing
 from bids_brainsim.workflow.interface import FAILURE, MapNode, Node, Step, Workflow
 from bids_brainsim.workflow.plugins import Plugin, plugin_for

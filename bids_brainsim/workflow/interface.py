@@ -11,7 +11,7 @@ from typing import Any
 
 from threadpoolctl import threadpool_limits
 
-from bids_brainsim.files import working_in
+from bids_brainsim.io.files import working_in
 from bids_brainsim.workflow.stopping import raise_if_stopped
 
 # As it is imported, Nipype decides whether to contact a server, and reads any nipype.cfg in its configuration folder

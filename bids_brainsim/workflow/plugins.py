@@ -7,7 +7,7 @@ from shutil import which
 from typing import Any, NamedTuple
 
 from bids_brainsim.errors import UsageError, listing
-from bids_brainsim.files import read_small_file
+from bids_brainsim.io.files import read_small_file
 from bids_brainsim.workflow.settings import Settings
 
 

@@ -3,12 +3,12 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from bids_brainsim.dataset import preparation
-from bids_brainsim.dataset.preparation import Survey
-from bids_brainsim.dataset.selection import Selection
-from bids_brainsim.dataset.selection import select as select_scans
 from bids_brainsim.errors import DataError, listing
-from bids_brainsim.images.packed import PackedVolume
+from bids_brainsim.io.bids import preparation
+from bids_brainsim.io.bids.preparation import Survey
+from bids_brainsim.io.bids.selection import Selection
+from bids_brainsim.io.bids.selection import select as select_scans
+from bids_brainsim.io.nifti.packed import PackedVolume
 from bids_brainsim.progress import log
 from bids_brainsim.workflow.brief import Brief, brief_for
 from bids_brainsim.workflow.budget import Budget, plan_storage
@@ -48,7 +48,7 @@ def select(run: Run) -> Plan:
     if not group:
         return Plan(selection, budget)
     scans = [*(item.scan for item in selection.readable), *(scan for scan, _ in selection.unusable)]
-    settings.recipe.most_components(len(scans))
+    settings.config.most_components(len(scans))
     sizes = dict(sorted(Counter(scan.label for scan in scans).items()))
     columns = selection.covariates.columns if selection.covariates else ()
     for column in columns:
@@ -60,14 +60,14 @@ def select(run: Run) -> Plan:
 def prepare(run: Run, plan: Plan, chunk: tuple[int, int]) -> Prepared:
     """Read and normalize one of several shares of the scans."""
     selection, keys, reused = plan.selection, {}, []
-    recipe = key_of(selection.kind.normalization, selection.reference, selection.grid.shape)
+    config = key_of(selection.kind.normalization, selection.reference, selection.grid.shape)
 
     def volume(row: int) -> PackedVolume:
         item = selection.readable[row]
         file = item.file
         content = content_digest(file.voxel_path) if run.settings.work_dir else row
         layout = (file.dtype.str, file.offset, file.slope, file.intercept, item.weights, item.orientation.tolist())
-        keys[row] = key_of(recipe, content, layout)
+        keys[row] = key_of(config, content, layout)
         packed = run.volumes.get(keys[row])
         if packed is None:
             run.volumes.put(keys[row], packed := preparation.prepare(item, selection))

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
 from bids_brainsim.errors import UsageError
-from bids_brainsim.files import creating, working_in
+from bids_brainsim.io.files import creating, working_in
 from bids_brainsim.progress import log
 from bids_brainsim.workflow.scratch import scratch_folder
 from bids_brainsim.workflow.settings import Settings

@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from bids_brainsim.errors import InputOutputError, listing
-from bids_brainsim.files import cleaning_up
+from bids_brainsim.io.files import cleaning_up
 from bids_brainsim.progress import log
 from bids_brainsim.resources import MEGABYTE
 from bids_brainsim.workflow.budget import BASE_BYTES

@@ -5,15 +5,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
-from bids_brainsim.api.saved import SavedModel
-from bids_brainsim.dataset.classes import unused_class_column
-from bids_brainsim.dataset.kind import UNKNOWN_SUFFIX, Kind
 from bids_brainsim.errors import CannotCreateError, DataError, UsageError
-from bids_brainsim.evaluation.portrait import portray
-from bids_brainsim.files import nearest_existing
-from bids_brainsim.model.population import Population
-from bids_brainsim.model.sampling import Sampler
+from bids_brainsim.evaluation.maps import report_maps_of
+from bids_brainsim.io.bids.classes import unused_class_column
+from bids_brainsim.io.bids.image_type import UNKNOWN_SUFFIX, ImageType
+from bids_brainsim.io.files import nearest_existing
+from bids_brainsim.io.model_file.saved import SavedModel
+from bids_brainsim.models.fitted import CohortModel
 from bids_brainsim.progress import log
+from bids_brainsim.sampling.sampler import Sampler
 from bids_brainsim.workflow.auditing import Approved, require_privacy
 from bids_brainsim.workflow.brief import brief_for
 from bids_brainsim.workflow.budget import Budget
@@ -40,11 +40,11 @@ def require_savable(settings: Settings) -> None:
 @contextmanager
 def saving_model(settings: Settings, approved: Approved) -> Iterator[None]:
     """Write the model now, and give it its name only if publishing succeeds."""
-    path, population, brief = settings.save_model, approved.population, approved.brief
+    path, cohort_model, brief = settings.save_model, approved.cohort_model, approved.brief
     if path is None:
         yield
         return
-    saved = SavedModel(population, list(population.classes), brief.grid, kind=brief.kind)
+    saved = SavedModel(cohort_model, list(cohort_model.classes), brief.grid, kind=brief.kind)
     pending = path.with_name(f".{path.name}.pending")
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
@@ -60,23 +60,25 @@ def restore(run: Run) -> Approved:
     settings, path = run.settings, run.settings.from_model
     assert path is not None
     saved = SavedModel.read(path)
-    population = saved.population
+    cohort_model = saved.cohort_model
     if saved.grid is None:
         raise DataError(f"{path} was fitted to an array, so it has no grid. Fit it to images, or draw in Python.")
     if settings.evaluate == "full" and not saved.evaluation.experiments:
         raise UsageError(f"--evaluate full needs the real scans, and {path} was saved without it. Leave it out.")
-    log.info("Loaded a %s model of %d scans: %s.", population.recipe.model, sum(population.class_sizes), saved.grid)
-    budget = Budget(4 * population.n_voxels, on_disk=False)
-    kind = saved.kind or _unknown_kind(population)
-    brief = brief_for(settings, kind, saved.grid, population.sizes, population.columns, budget)
+    log.info("Loaded a %s model of %d scans: %s.", cohort_model.config.model, sum(cohort_model.class_sizes), saved.grid)
+    budget = Budget(4 * cohort_model.n_voxels, on_disk=False)
+    kind = saved.kind or _unknown_kind(cohort_model)
+    brief = brief_for(settings, kind, saved.grid, cohort_model.sizes, cohort_model.columns, budget)
     require_privacy(saved.evaluation, settings.max_membership_auc)
-    portrait = (
-        None if settings.evaluate == "none" else portray(Sampler(population, settings.seed), None, settings.nprocs)
+    report_maps = (
+        None
+        if settings.evaluate == "none"
+        else report_maps_of(Sampler(cohort_model, settings.seed), None, settings.nprocs)
     )
-    return Approved(brief, population, None, saved.evaluation, portrait)
+    return Approved(brief, cohort_model, None, saved.evaluation, report_maps)
 
 
-def _unknown_kind(population: Population) -> Kind:
+def _unknown_kind(cohort_model: CohortModel) -> ImageType:
     """Python is given images that are already normalized, and is not told what they are."""
-    class_column = unused_class_column(column.name for column in population.columns)
-    return Kind(UNKNOWN_SUFFIX, "anat", {}, {}, "unknown", "arbitrary", class_column)
+    class_column = unused_class_column(column.name for column in cohort_model.columns)
+    return ImageType(UNKNOWN_SUFFIX, "anat", {}, {}, "unknown", "arbitrary", class_column)

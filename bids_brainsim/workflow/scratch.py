@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from bids_brainsim.files import cleaning_up
+from bids_brainsim.io.files import cleaning_up
 
 
 @contextmanager

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from bids_brainsim.dataset.query import Query
 from bids_brainsim.errors import UnknownLevelError, UsageError, listing
-from bids_brainsim.model.recipe import Recipe
+from bids_brainsim.io.bids.query import Query
+from bids_brainsim.models.config import ModelConfig
 
 LEVELS = ("participant", "group")
 
@@ -16,7 +16,7 @@ class Settings:
     """Paths are absolute, as Nipype changes the current folder."""
 
     query: Query
-    recipe: Recipe
+    config: ModelConfig
     output_dir: Path
     analysis_level: str
     seed: int
@@ -49,9 +49,9 @@ class Settings:
         self._require_separate_folders()
 
     def _require_nothing_to_fit(self) -> None:
-        plain = asdict(Query(self.query.bids_dir)) | asdict(Recipe()) | {"save_model": None}
+        plain = asdict(Query(self.query.bids_dir)) | asdict(ModelConfig()) | {"save_model": None}
         given = (
-            asdict(self.query) | asdict(self.recipe) | {"save_model": self.save_model, "skip_bids_validation": False}
+            asdict(self.query) | asdict(self.config) | {"save_model": self.save_model, "skip_bids_validation": False}
         )
         if idle := [name.removeprefix("n_").replace("_", "-") for name in plain if given[name] != plain[name]]:
             raise UsageError(f"--from-model reads and fits nothing. Leave out {listing(f'--{name}' for name in idle)}.")

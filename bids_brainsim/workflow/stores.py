@@ -9,8 +9,8 @@ from typing import Any, BinaryIO, Protocol
 
 from isal import isal_zlib
 
-from bids_brainsim.files import atomic_write
-from bids_brainsim.images.matrix import write_at
+from bids_brainsim.io.files import atomic_write
+from bids_brainsim.io.nifti.matrix import write_at
 
 _CHECKSUM_BYTES = 4
 

@@ -1,1 +1,0 @@
-"""Finding scans, reading labels and writing derivatives."""

@@ -1,0 +1,1 @@
+"""The quick evaluation: realism, use and privacy, with people held out."""

@@ -1,0 +1,99 @@
+"""The quick evaluation: refit with people held out, and compare what is drawn with them."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from bids_brainsim.arrays import Array
+from bids_brainsim.errors import DataError
+from bids_brainsim.evaluation.audit.privacy import privacy
+from bids_brainsim.evaluation.audit.realism import realism
+from bids_brainsim.evaluation.audit.reference import Reference
+from bids_brainsim.evaluation.audit.use import use
+from bids_brainsim.evaluation.comparison import Comparison, Generator, GramPool
+from bids_brainsim.evaluation.estimates import Measured, Metric
+from bids_brainsim.evaluation.results import FIGURES, RATIOS, TWO_SIDED, Evaluation
+from bids_brainsim.models.training import FEWEST_PEOPLE, TrainingSet
+from bids_brainsim.numerics.folds import assign_folds
+from bids_brainsim.numerics.statistics import count_people
+from bids_brainsim.progress import track
+
+FEWEST_UNSEEN = 8
+MOST_REFERENCE = 200
+SYNTHETIC_SCANS = (100, 400)
+AMPLE_VALUES = 2**26
+TOO_ALIKE = "Too few of the real scans differ from one another."
+
+
+def audit(real: TrainingSet, generator: Generator, rng: np.random.Generator) -> Evaluation:
+    n_people = real.n_people
+    # One split of a small cohort is noisy, and more are cheap.
+    splits = hold_outs(real, 3 if n_people < 100 else 2 if n_people < 200 else 1, rng)
+    n_unseen = min(count_people(real.people[unseen]) for _, unseen in splits)
+    if n_unseen < FEWEST_UNSEEN:
+        return Evaluation(reason=f"Of {n_people} people, {n_unseen} can be held out, and it takes {FEWEST_UNSEEN}.")
+    real.scans.gram  # noqa: B018  Computed now, so that subsets share it.
+    try:
+        tracked = track(splits, "Auditing with people held out", len(splits))
+        repeats, designs = zip(*(_audit_split(real, generator, *split, rng) for split in tracked), strict=True)
+    except DataError:
+        return Evaluation(reason=TOO_ALIKE)
+    return Evaluation(summarize(repeats), design=designs[0] | {"splits": len(splits)})
+
+
+def _audit_split(
+    real: TrainingSet, generator: Generator, members: Array, unseen: Array, rng: np.random.Generator
+) -> tuple[dict[str, Measured], dict[str, int]]:
+    training = real.subset(members)
+    # More than the members, so that the draws span whatever the model has kept of them; twice as many if that is cheap.
+    wanted = np.clip(AMPLE_VALUES // real.scans.n_voxels, 1.1 * len(members), 2 * len(members))
+    total = np.clip(wanted, *SYNTHETIC_SCANS)
+    counts = np.ceil(total * training.class_sizes / len(members)).astype(int)
+    scans, labels, n_components = generator.draw(training, counts, rng)
+    comparison = Comparison(real, scans, GramPool.from_voxels(real, scans, labels), members, *halves(real, unseen, rng))
+    return measure(comparison, rng), design_of(comparison) | {"L": n_components}
+
+
+def hold_outs(real: TrainingSet, n_splits: int, rng: np.random.Generator) -> list[tuple[Array, Array]]:
+    """The rows of half the people, with enough of each class to fit it; and the rest.
+
+    Every second split swaps the halves of the one before, which cancels much of its luck.
+    """
+    splits = []
+    for number in range(n_splits):
+        if number % 2 == 0:
+            half = assign_folds(real.labels, real.people, 2, rng)
+        member = half == number % 2
+        for label in range(len(real.classes)):
+            own = real.labels == label
+            lacking = max(FEWEST_PEOPLE - count_people(real.people[own & member]), 0)
+            member |= np.isin(real.people, rng.permutation(np.unique(real.people[own & ~member]))[:lacking])
+        splits.append((np.flatnonzero(member), np.flatnonzero(~member)))
+    return splits
+
+
+def halves(real: TrainingSet, rows: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+    first = assign_folds(real.labels[rows], real.people[rows], 2, rng) == 0
+    return rng.permutation(rows[first]), rng.permutation(rows[~first])
+
+
+def measure(comparison: Comparison, rng: np.random.Generator) -> dict[str, Measured]:
+    real = comparison.real
+    reference = Reference(real.scans.subset(comparison.reference[:MOST_REFERENCE]), real.geometry)
+    return realism(comparison, reference, rng) | use(comparison, rng) | privacy(comparison, reference)
+
+
+def summarize(repeats: Sequence[dict[str, Measured]]) -> dict[str, Metric]:
+    measured = {name: [repeat[name] for repeat in repeats if name in repeat] for name in FIGURES}
+    return {
+        name: Metric.of(some, FIGURES[name].bounds, name in TWO_SIDED, name in RATIOS)
+        for name, some in measured.items()
+        if some
+    }
+
+
+def design_of(comparison: Comparison) -> dict[str, int]:
+    """How many people had each role, and how many classes could be compared."""
+    roles = {"members": comparison.members, "outsiders": comparison.outsiders, "reference": comparison.reference}
+    people = {role: count_people(comparison.real.people[rows]) for role, rows in roles.items()}
+    return people | {"synthetic": comparison.pool.n_synthetic, "classes": len(comparison.shared_classes)}

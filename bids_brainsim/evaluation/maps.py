@@ -1,0 +1,103 @@
+"""The maps and curves that the report draws. Of real scans it holds only averages over the cohort or a class."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from bids_brainsim.arrays import Array
+from bids_brainsim.evaluation.paper.tmaps import TMap
+from bids_brainsim.models.training import TrainingSet
+from bids_brainsim.numerics.matrix import mean_weights
+from bids_brainsim.sampling.sampler import Sampler
+
+N_EXAMPLES = 4
+N_EIGENBRAINS = 4
+N_EXPLAINED = 40
+N_DRAWN = 192
+
+
+@dataclass(frozen=True, eq=False)
+class CohortMaps:
+    """One cohort, real or synthetic.
+
+    `mean` and `sd` are (voxels,), and `class_means` is (classes, voxels). `explained` is the share of the cohort's
+    variance along each leading eigenbrain. `densities` is (classes, eigenbrains, points), over the portrait's `scores`.
+    """
+
+    mean: Array
+    sd: Array
+    class_means: Array
+    explained: Array
+    densities: Array
+
+
+@dataclass(frozen=True, eq=False)
+class ReportMaps:
+    """`examples` is (classes, examples, voxels): each class's first subjects. `eigenbrains` are the leading few.
+
+    `scores` is an axis in synthetic SDs. `real` is None when the real cohort is not at hand. After a full evaluation,
+    `t_maps` has a real and a synthetic map for each pair of classes.
+    """
+
+    examples: Array
+    eigenbrains: Array
+    scores: Array
+    synthetic: CohortMaps
+    real: CohortMaps | None
+    t_maps: dict[tuple[str, str], tuple[TMap, TMap]] = field(default_factory=dict)
+
+
+def report_maps_of(sampler: Sampler, real: TrainingSet | None, threads: int) -> ReportMaps:
+    """From the first subjects that the run itself draws."""
+    cohort_model = sampler.cohort_model
+    n_classes, n_voxels = len(cohort_model.classes), cohort_model.n_voxels
+    per_class = max(N_DRAWN // n_classes, N_EXAMPLES)
+    axes = cohort_model.model.eigenbrains[:N_EXPLAINED]
+    axes = axes / np.maximum(np.linalg.norm(axes, axis=1, keepdims=True), 1e-30)
+    origin = cohort_model.model.mean
+    examples = np.empty((n_classes, N_EXAMPLES, n_voxels), np.float32)
+    sums, squares = np.zeros((2, n_classes, n_voxels), np.float32)
+    scores = np.empty((n_classes, per_class, len(axes)))
+    for number, image in enumerate(sampler.images(dict.fromkeys(cohort_model.classes, per_class), threads)):
+        label, draw = divmod(number, per_class)
+        if draw < N_EXAMPLES:
+            examples[label, draw] = image
+        image -= origin
+        sums[label] += image
+        squares[label] += image * image
+        scores[label, draw] = axes @ image
+    # Classes are weighted as in the real cohort, so that the two summaries compare.
+    share = cohort_model.shares.astype(np.float32)
+    mean = share @ sums / per_class
+    variance = np.maximum(share @ squares / per_class - mean**2, 0)
+    middle = share @ scores.mean(1)
+    spread = np.sqrt(share @ ((scores - middle) ** 2).mean(1)) + 1e-30
+    axis = np.linspace(-4, 4, 81)
+
+    def densities(by_class: list[Array]) -> Array:
+        standard = [((some - middle) / spread)[:, :N_EIGENBRAINS] for some in by_class]
+        return np.array([[_smooth_density(column, axis) for column in some.T] for some in standard])
+
+    explained = spread**2 / variance.sum(dtype=np.float64)
+    synthetic = CohortMaps(
+        origin + mean, np.sqrt(variance), origin + sums / per_class, explained, densities(list(scores))
+    )
+    summary = None
+    if real is not None:
+        scans, projected = real.scans, real.scans.project(axes, origin)
+        summary = CohortMaps(
+            scans.mean,
+            scans.sd,
+            scans.mean + scans.combine(mean_weights(real.labels, n_classes)),
+            projected.var(0) / np.square(scans.sd, dtype=np.float64).sum(),
+            densities([projected[real.labels == label] for label in range(n_classes)]),
+        )
+    return ReportMaps(examples, axes[:N_EIGENBRAINS].copy(), axis, synthetic, summary)
+
+
+def _smooth_density(values: Array, axis: Array) -> Array:
+    """A curve too smooth to show anyone's score: outliers are drawn in, and a small class gets a plain normal."""
+    mean, sd = values.mean(), max(values.std(ddof=1), 0.05)
+    width = 0.55 if len(values) >= 20 else 1.0
+    centres = mean + np.clip(values - mean, -2 * sd, 2 * sd) * np.sqrt(1 - width**2)
+    return np.exp(-0.5 * ((axis[:, None] - centres) / (width * sd)) ** 2).mean(1) / (width * sd * np.sqrt(2 * np.pi))

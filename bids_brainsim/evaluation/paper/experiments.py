@@ -1,0 +1,95 @@
+"""The validation of Martinez-Murcia et al. (2017, section 2.5) for every pair of classes, and a shuffled control."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from bids_brainsim.errors import DataError
+from bids_brainsim.evaluation.audit.realism import correlation
+from bids_brainsim.evaluation.comparison import Generator, GramPool
+from bids_brainsim.evaluation.paper.generalization import within_folds
+from bids_brainsim.evaluation.paper.shuffling import shuffled_control
+from bids_brainsim.evaluation.paper.tmaps import TMap, dice, t_map
+from bids_brainsim.evaluation.paper.vaf import Pair, Rows, balanced, pairs_of, vaf, vaf_rows
+from bids_brainsim.models.calibrated.structure import MOST_COMPONENTS
+from bids_brainsim.models.paper.selection import PAPER_PER_CLASS
+from bids_brainsim.models.training import TrainingSet
+from bids_brainsim.numerics.folds import at_most
+from bids_brainsim.numerics.matrix import ScanMatrix
+from bids_brainsim.progress import log, track
+
+MOST_SCANS = 1000
+SIZES = (10, 25, 50, 100, PAPER_PER_CLASS)
+COMPONENTS = (2, 4, 8, 16, 32, 64, 128, 256)
+
+
+class Experiments:
+    """`run` gives the tables. Afterwards `t_maps` holds the real and synthetic map of each pair of classes."""
+
+    def __init__(self, real: TrainingSet, generator: Generator, n_components: int, rng: np.random.Generator) -> None:
+        self.real = real.subset(at_most(real.labels, real.people, MOST_SCANS, rng))
+        self.generator, self.n_components, self.rng = generator, n_components, rng
+        self.published = generator.with_components(n_components)
+        self.pairs = pairs_of(real.classes)
+        self.everyone = np.arange(len(self.real))
+        self.counts = np.full(len(real.classes), PAPER_PER_CLASS)
+        self.t_maps: dict[tuple[str, str], tuple[TMap, TMap]] = {}
+
+    def run(self) -> dict[str, Any]:
+        log.info("Running the paper's experiments.")
+        tables = {"scans": len(self.real), "per_class": PAPER_PER_CLASS, **self._on_whole_cohort()}
+        if self.pairs:
+            tables["by_components"] = self._by_components()
+            try:
+                tables |= within_folds(self.real, self.generator, self.counts, self.rng)
+            except DataError as error:
+                tables |= {"trained_on_synthetic": [], "tested_on_synthetic": []}
+                log.warning("E1.3 and E2 are left out, as the model could not be fitted in every fold. %s", error)
+            tables["shuffled"] = shuffled_control(self.real, self.published, self.counts, self.rng)
+        return tables
+
+    def _on_whole_cohort(self) -> dict[str, Rows]:
+        """The real VAF, E1.1's t-maps and accuracy against N, and E1.2."""
+        scans, labels, _ = self.published.draw(self.real, self.counts, self.rng)
+        pool = GramPool.from_voxels(self.real, scans, labels)
+        classes = range(len(self.counts))
+        real = [self.real.scans.subset(np.flatnonzero(self.real.labels == label)) for label in classes]
+        synthetic = [scans.subset(np.flatnonzero(labels == label)) for label in classes]
+        first = {size: pool.synthetic[np.arange(len(labels)) % PAPER_PER_CLASS < size] for size in SIZES}
+        return {
+            "real": vaf_rows(self.real, pool, self.everyone),
+            "t_maps": [self._compare_t_maps(pair, real, synthetic) for pair in self.pairs],
+            "by_size": [row | {"N": size} for size in SIZES for row in vaf_rows(self.real, pool, first[size])],
+            "real_against_synthetic": [self._alike(pool, label, real[label], synthetic[label]) for label in classes],
+        }
+
+    def _compare_t_maps(self, pair: Pair, real: list[ScanMatrix], synthetic: list[ScanMatrix]) -> dict[str, Any]:
+        one, other = (t_map(scans[pair.positive], scans[pair.negative]) for scans in (real, synthetic))
+        self.t_maps[self.real.classes[pair.positive], self.real.classes[pair.negative]] = one, other
+        return pair.named(self.real.classes) | {
+            "real_voxels": int(one.significant.sum()),
+            "synthetic_voxels": int(other.significant.sum()),
+            "dice": dice(one, other),
+            "correlation": round(correlation(one.t, other.t), 4),
+        }
+
+    def _alike(self, pool: GramPool, label: int, real: ScanMatrix, synthetic: ScanMatrix) -> dict[str, Any]:
+        by_origin = replace(pool, labels=(np.arange(len(pool.labels)) >= len(self.real)).astype(int))
+        return {
+            "class": self.real.classes[label],
+            "voxels": int(t_map(real, synthetic).significant.sum()),
+            "balanced_accuracy": balanced(vaf(by_origin, np.flatnonzero(pool.labels == label), 1)),
+        }
+
+    def _by_components(self) -> Rows:
+        """E1.1's accuracy against L."""
+        most = len(self.real) - 1
+        if not self.generator.config.is_paper_model:
+            most = min(most, max(MOST_COMPONENTS, self.n_components))
+        tried = sorted({min(self.n_components, most), most, *(n for n in COMPONENTS if n < most)})
+        rows: Rows = []
+        for n in track(tried, "Accuracy against L", len(tried)):
+            pool = self.generator.with_components(n).pool(self.real, self.everyone, self.counts, self.rng)
+            rows += [row | {"L": n} for row in vaf_rows(self.real, pool, pool.synthetic)]
+        return rows

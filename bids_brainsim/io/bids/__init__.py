@@ -1,0 +1,1 @@
+"""From a BIDS dataset to a checked list of scans with their classes."""

@@ -1,0 +1,153 @@
+"""Narrowing images to the scans of one kind, never a mixture."""
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+
+from bids_brainsim.errors import BrainSimError, DataError, NoMatchError, UsageError, listing
+from bids_brainsim.io.bids.filters import ANY, Filters, allows, filters_of, spelling
+from bids_brainsim.io.bids.finding import EMISSION_SUFFIXES, Scan
+from bids_brainsim.io.bids.query import Query
+from bids_brainsim.io.bids.sidecars import Sidecars, tracer_key
+from bids_brainsim.io.tables.reading import is_missing
+from bids_brainsim.progress import log
+
+NATIVE_SPACES = {"t1w", "t2w", "anat", "acpc", "pet", "petref", "boldref", "aslref", "asl", "func", "sbref", "dwi"}
+NATIVE_SPACES |= {"fsnative", "native", "individual", "orig", "scanner", "subject", "session", "run"}
+MOST_CHOICES = 20
+_NOT_OF_THE_KIND = {"subject", "session", "run", "datatype"}
+# A filter that lists several values of these pools them. They describe the scanner, not the quantity.
+_POOLABLE = {"acquisition", "reconstruction"}
+# Listed images may have any names, so only these entities show that they are different quantities.
+_OF_A_LISTED_KIND = {"tracer", "space", "pvc", "suvr"}
+_OPTIONS = {"suffix": "--suffix", "tracer": "--tracer-label", "space": "--space"}
+
+
+def one_kind(images: list[Scan], query: Query, sidecars: Sidecars) -> list[Scan]:
+    """The scans of the single kind that the filters leave of a tree's images."""
+    root, filters = query.bids_dir, filters_of(query)
+    scans = _with_sidecar_tracers([image for image in images if _is_scan(image.entities)], sidecars, filters)
+    if not scans:
+        nested = [path.parent for path in sorted(root.glob("derivatives/*/dataset_description.json"))]
+        remedy = f"Try {listing(nested)}" if nested else "List other layouts in the image column of --labels"
+        raise NoMatchError(f"{root} has no registered scan in sub-* folders. {remedy}.")
+    pooled = {name for name in _POOLABLE if len(filters.get(name, ())) > 1 or filters.get(name) == (ANY,)}
+    telling = _entity_names(scans) - _NOT_OF_THE_KIND - pooled
+    scans = _matching(scans, filters, telling, root)
+    # A native-space copy has no space in its name. Only where no scan has a template is it taken as registered.
+    scans = [scan for scan in scans if "space" in scan.entities] or scans
+    scans = [scan for scan in scans if scan.entities["suffix"] in EMISSION_SUFFIXES] or scans
+    _refuse_mixture(scans, telling, root)
+    if "space" not in filters and "space" not in scans[0].entities:
+        _refuse_native(scans[0], images)
+        log.info("The scans' names give no space. They are taken to be registered.")
+    _refuse_twins(scans)
+    return scans
+
+
+def one_listed_kind(scans: list[Scan], query: Query, sidecars: Sidecars) -> list[Scan]:
+    """The same for a table's image column. What no name states, an option describes instead of filtering by it."""
+    if not scans:
+        raise NoMatchError(f"{query.labels} lists no image. Fill in its image column.")
+    scans = _with_sidecar_tracers(scans, sidecars, {})
+    descriptive = {"suffix"} | (set(_OPTIONS) - _entity_names(scans))
+    filters = {name: values for name, values in filters_of(query).items() if name not in descriptive}
+    scans = _matching(scans, filters, _OF_A_LISTED_KIND, query.labels)
+    for name in sorted(_OF_A_LISTED_KIND):
+        _refuse_mixture([scan for scan in scans if name in scan.entities], {name}, query.labels)
+    return scans
+
+
+def _entity_names(scans: list[Scan]) -> set[str]:
+    return {name for scan in scans for name in scan.entities}
+
+
+def _is_scan(entities: Mapping[str, str]) -> bool:
+    """False for masks, segmentations, references, transforms, surfaces and native-space copies."""
+    suffix, space = entities["suffix"].casefold(), entities.get("space", "").casefold()
+    auxiliary = suffix.endswith(("mask", "ref", "dseg", "xfm", "deformation")) or suffix in ("m0scan", "seg")
+    auxiliary |= entities.get("desc", "").casefold() in ("ref", "reference", "mask", "brainmask")
+    surface = "hemi" in entities or "den" in entities or space.startswith(("fsaverage", "fslr"))
+    return not (auxiliary or surface or space in NATIVE_SPACES)
+
+
+def _with_sidecar_tracers(scans: list[Scan], sidecars: Sidecars, filters: Filters) -> list[Scan]:
+    """Where names give no tracer, but sidecars differ in it or a filter asks, take it from `TracerName`."""
+    asked = any(filters.get("tracer", ()))
+    named = {}
+    for scan in scans:
+        if "tracer" not in scan.entities and scan.entities.get("suffix") in EMISSION_SUFFIXES:
+            try:
+                name = str(sidecars.of(scan.path).get("TracerName") or "")
+            except BrainSimError:
+                if asked:
+                    raise
+                continue  # It is reported with the other faults, if this scan is chosen.
+            if not is_missing(name):
+                named[scan] = re.sub("[^a-zA-Z0-9]", "", name)
+    if not asked and len({tracer_key(name) for name in named.values()}) < 2:
+        return scans
+    return [replace(s, entities={**s.entities, "tracer": named[s]}) if s in named else s for s in scans]
+
+
+def _matching(scans: list[Scan], filters: Filters, telling: Collection[str], source: object) -> list[Scan]:
+    matching = [scan for scan in scans if allows(filters, {**scan.entities, "subject": scan.subject})]
+    if not matching:
+        wanted = json.dumps({name: values[0] if len(values) == 1 else values for name, values in filters.items()})
+        raise NoMatchError(f"No scan in {source} matches {wanted}. It has:\n{_choices(_kinds(scans, telling))}")
+    return matching
+
+
+def _refuse_mixture(scans: list[Scan], telling: Collection[str], source: object) -> None:
+    kinds = _kinds(scans, telling)
+    if len(kinds) > 1:
+        pooling = ""
+        if len(_kinds(scans, set(telling) - _POOLABLE)) == 1:
+            pooled = {name: [ANY, None] for name in sorted(_POOLABLE & _entity_names(scans))}
+            pooling = f"\nOr pool them: --bids-filter-file holding {json.dumps(pooled)}"
+        raise UsageError(f"{source} has several kinds of scan. Choose one:\n{_choices(kinds)}{pooling}")
+
+
+def _kinds(scans: list[Scan], telling: Collection[str]) -> dict[frozenset[tuple[str, str]], list[Scan]]:
+    """The scans, grouped by their values of the `telling` entities."""
+    kinds = defaultdict(list)
+    for scan in scans:
+        kind = frozenset((name, spelling(name, value)) for name, value in scan.entities.items() if name in telling)
+        kinds[kind].append(scan)
+    return kinds
+
+
+def _choices(kinds: Mapping[frozenset[tuple[str, str]], list[Scan]]) -> str:
+    """A line for each kind, the commonest first, with the options that pick it."""
+    differing = sorted({name for name, _ in frozenset.union(*kinds) - frozenset.intersection(*kinds)})
+    lines = []
+    for scans in sorted(kinds.values(), key=len, reverse=True)[:MOST_CHOICES]:
+        values = {name: scans[0].entities.get(name) for name in differing}
+        options = [f"{option} {values.pop(name) or 'none'}" for name, option in _OPTIONS.items() if name in values]
+        options += [f"--bids-filter-file holding {json.dumps(values)}"] if values else []
+        lines.append(f"  {len(scans)} like {scans[0].path.name}" + (f": {' '.join(options)}" if options else ""))
+    if len(kinds) > MOST_CHOICES:
+        lines.append(f"  and {len(kinds) - MOST_CHOICES} more kinds")
+    return "\n".join(lines)
+
+
+def _refuse_native(scan: Scan, images: list[Scan]) -> None:
+    """A scan without a space, in a tree with a pipeline's reference images, was never registered."""
+    if any(image.entities["suffix"] in ("petref", "aslref", "boldref") for image in images):
+        raise NoMatchError(
+            f"{scan.path} and its like are in native space. Run the pipeline with a template as its output "
+            "space, or pass --space none if they are registered."
+        )
+
+
+def _refuse_twins(scans: list[Scan]) -> None:
+    seen: dict[object, Scan] = {}
+    for scan in scans:
+        twin = seen.setdefault((scan.subject, scan.session, scan.entities.get("run")), scan)
+        if twin is not scan:
+            raise DataError(
+                f"{twin.path} and {scan.path} are the same visit. Remove one, narrow the filters, "
+                "or list the scans in the image column of --labels."
+            )

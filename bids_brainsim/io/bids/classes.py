@@ -1,0 +1,114 @@
+"""Giving each scan its class, and keeping one scan of each person and class."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+
+from bids_brainsim.errors import DataError, UsageError, listing
+from bids_brainsim.io.bids.finding import Scan
+from bids_brainsim.io.bids.query import Query
+from bids_brainsim.io.bids.records import IMAGE, SUBJECT, TIME
+from bids_brainsim.io.tables import ids
+from bids_brainsim.io.tables.reading import clean, column_key, is_missing, stated
+from bids_brainsim.models.training import ONE_CLASS
+from bids_brainsim.progress import log
+
+CLASS_COLUMNS = ("group", "diagnosis", "dx", "condition", "class", "label")
+MAX_CLASSES = 200
+
+
+def class_column(columns: Mapping[str, str], wanted: str | None, source: object) -> str:
+    """The key of the class column."""
+    usable = {key: name for key, name in columns.items() if key not in (SUBJECT, IMAGE)}
+    found = [key for key in ([column_key(wanted)] if wanted else CLASS_COLUMNS) if key in usable]
+    if len(found) == 1:
+        return found[0]
+    cause = (
+        f"no column {wanted!r}" if wanted else "several possible class columns" if found else "no usual class column"
+    )
+    raise UsageError(
+        f"{source} has {cause}. Pass --label-column with one of: {listing([*usable.values(), 'none'], 40)}."
+    )
+
+
+def labelled(scans: list[Scan], column: str | None, query: Query) -> list[Scan]:
+    """The scans of the chosen classes, ordered by person."""
+    source = query.labels or query.bids_dir
+    scans = [replace(scan, label=scan.cells[column] if column else ONE_CLASS) for scan in scans]
+    names = sorted(stated(scan.label for scan in scans))
+    known = set(names)
+    if missing := Counter(scan.label or "empty" for scan in scans if scan.label not in known):
+        log.warning("Scans with a missing label, left out: %d (%s).", missing.total(), listing(missing))
+    if not names:
+        raise DataError(f"No scan has a value for {column} in {source}. Fill it in, or pass another --label-column.")
+    wanted = {clean(name) for name in query.classes} or known
+    if unknown := sorted(wanted - known):
+        raise UsageError(f"No scan is of class {listing(map(repr, unknown))}. --classes takes {listing(names, 40)}.")
+    if quoted := sorted(name for name in wanted if name.startswith('"')):
+        raise DataError(
+            f"Class {quoted[0]!r} in {source} starts with a quotation mark, which BIDS cannot hold. Remove it."
+        )
+    looks = {_look(name) for name in wanted}
+    refuse_lookalikes([name for name in names if _look(name) in looks], f"{column} in {source}")
+    scans = _earliest([scan for scan in scans if scan.label in wanted], source)
+    _require_sizes(Counter(scan.label for scan in scans), query.min_class_size)
+    return scans
+
+
+def refuse_lookalikes(values: list[str], where: str) -> None:
+    """Two spellings of one value are most likely a slip, and only the user can tell."""
+    seen: dict[object, str] = {}
+    for value in values:
+        if (other := seen.setdefault(_look(value), value)) != value:
+            raise DataError(f"{where} has both {other!r} and {value!r}. Spell them alike, or clearly apart.")
+
+
+def _look(value: str) -> object:
+    if re.fullmatch(r"-?\d+([.,]\d+)?", value):
+        return float(value.replace(",", "."))
+    return re.sub(r"(?<=[a-z])[ _-](?=[a-z])|\.$", "", unicodedata.normalize("NFKC", value).casefold())
+
+
+def _earliest(scans: list[Scan], source: object) -> list[Scan]:
+    visits: dict[tuple[str, str], list[Scan]] = {}
+    for scan in scans:
+        visits.setdefault((scan.subject, scan.label), []).append(scan)
+    kept = []
+    for own in visits.values():
+        own.sort(key=lambda scan: (ids.visit_order(scan.session), ids.natural(scan.entities.get("run")), scan.path))
+        times = {scan.cells.get(TIME, "") for scan in own}
+        if len(times) > 1 and not any(map(is_missing, times)):
+            own.sort(key=lambda scan: _moment(scan, source))
+        kept.append(own[0])
+    if len(kept) < len(scans):
+        log.info("Later scans of the same person and class, left out: %d.", len(scans) - len(kept))
+    return sorted(kept, key=lambda scan: (ids.natural(scan.subject), scan.subject, scan.label))
+
+
+def _moment(scan: Scan, source: object) -> list[int]:
+    """A sort key for a date and time. With the year last, day and month could be either way round."""
+    time = scan.cells[TIME]
+    if not re.match(r"\d{4}([-/.])\d\d?\1\d\d?", time):
+        raise DataError(
+            f"{TIME} of sub-{scan.subject} in {source} is {time!r}, so the earliest scan cannot be told. "
+            "Write dates as YYYY-MM-DD, or choose a session with --session-label."
+        )
+    return [int(number) for number in re.findall(r"\d+", time)]
+
+
+def _require_sizes(sizes: Counter[str], fewest: int) -> None:
+    if len(sizes) > MAX_CLASSES:
+        raise DataError(f"There are {len(sizes)} classes, past the limit of {MAX_CLASSES}. Check --label-column.")
+    if small := [f"{name!r} ({size})" for name, size in sorted(sizes.items()) if size < fewest]:
+        raise DataError(
+            f"Fewer than {fewest} people are in class {listing(small)}. "
+            "Name the classes to keep with --classes, or lower --min-class-size."
+        )
+
+
+def unused_class_column(covariates: Iterable[str]) -> str:
+    """A name for the class column where the input gave none."""
+    taken = set(map(column_key, covariates))
+    return next((name for name in CLASS_COLUMNS if name not in taken), "synthetic_class")

@@ -1,0 +1,55 @@
+"""Covariates of the real scans, and the design table of subjects to generate."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from bids_brainsim.errors import DataError, UsageError, listing
+from bids_brainsim.io.bids.classes import CLASS_COLUMNS, refuse_lookalikes
+from bids_brainsim.io.bids.finding import Scan
+from bids_brainsim.io.bids.records import IMAGE, SESSION, SUBJECT, TIME
+from bids_brainsim.io.tables.reading import column_key, read_table, stated
+from bids_brainsim.models.covariates.columns import Column, CovariateTable, split_type
+from bids_brainsim.sampling.request import Design
+
+
+def covariate_keys(
+    wanted: Sequence[str], columns: Mapping[str, str], class_key: str | None, source: object
+) -> dict[str, str]:
+    """For each covariate's key, its name as the table writes it, with any type that the user gave."""
+    usable = {key: name for key, name in columns.items() if key not in (SUBJECT, SESSION, IMAGE, TIME, class_key)}
+    keys = {}
+    for name, declared in map(split_type, wanted):
+        if (key := column_key(name)) not in usable:
+            choices = listing(usable.values(), 40) or "none"
+            raise UsageError(f"{name!r} cannot be a covariate. The other columns of {source} are: {choices}.")
+        keys[key] = f"{usable[key]}:{declared}" if declared else usable[key]
+    return keys
+
+
+def covariates_of(scans: Sequence[Scan], keys: Mapping[str, str], source: object) -> CovariateTable:
+    cells = {name: _blanked([scan.cells[key] for scan in scans]) for key, name in keys.items()}
+    try:
+        for name, own in cells.items():
+            refuse_lookalikes(sorted({cell for cell in own if cell[:1].isalpha()}), name)
+        return CovariateTable.of(cells, [scan.label for scan in scans], [f"sub-{scan.subject}" for scan in scans])
+    except DataError as error:
+        raise DataError(f"{source}: {error}") from None
+
+
+def read_design(path: Path, class_column: str, classes: Sequence[str], columns: Sequence[Column]) -> Design:
+    """Any ids in the table are ignored: synthetic subjects get their own."""
+    known = {column_key(name): name for name in (class_column, *(column.name for column in columns))}
+    table = read_table(path, list(dict.fromkeys([*known, *CLASS_COLUMNS])))
+    levels = {column_key(column.name): column.levels for column in columns}
+    cells = {
+        known.get(key, name): _blanked([row.cells[key] for row in table.rows], levels.get(key, classes))
+        for key, name in table.columns.items()
+        if key != SUBJECT
+    }
+    return Design.of(cells, [str(row) for row in table.rows], class_column, classes, columns)
+
+
+def _blanked(cells: list[str], known: Sequence[str] = ()) -> list[str]:
+    """With "" for every spelling of missing."""
+    values = stated(cells) | set(known)
+    return [cell if cell in values else "" for cell in cells]

@@ -1,0 +1,150 @@
+"""From a query to a checked list of scans, reading tables, sidecars and headers but no scan's voxels."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from bids_brainsim.arrays import Array
+from bids_brainsim.errors import BrainSimError, DataError, UsageError, listing, refuse_unusable
+from bids_brainsim.io.bids import choosing, classes, finding, frames, records
+from bids_brainsim.io.bids.covariates import covariate_keys, covariates_of
+from bids_brainsim.io.bids.finding import Scan
+from bids_brainsim.io.bids.image_type import ImageType, image_type_of
+from bids_brainsim.io.bids.query import Query
+from bids_brainsim.io.bids.sidecars import Sidecars
+from bids_brainsim.io.nifti.grid import Grid, commonest_grid
+from bids_brainsim.io.nifti.reading import ImageFile, open_image
+from bids_brainsim.io.nifti.sources import read_mask, reorientation
+from bids_brainsim.io.tables import ids
+from bids_brainsim.models.covariates.columns import CovariateTable
+from bids_brainsim.progress import log
+
+MAX_SCANS = 100_000
+# Stands in where no header can be read, so that each scan still gets its verdict.
+_NO_GRID = Grid((1, 1, 1), np.eye(4))
+
+
+@dataclass(frozen=True, eq=False)
+class CheckedScan:
+    """A scan whose header is in order: how to average its frames and turn it onto the cohort's grid."""
+
+    scan: Scan
+    file: ImageFile
+    weights: tuple[float, ...]
+    orientation: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Selection:
+    """`unusable` says what is wrong with each scan that is not among `readable`. The masks are flat."""
+
+    readable: list[CheckedScan]
+    unusable: list[tuple[Scan, str]]
+    grid: Grid
+    kind: ImageType
+    reference: Array | None
+    mask: Array | None
+    covariates: CovariateTable | None = None
+
+
+def select(query: Query, with_classes: bool = True) -> Selection:
+    """Without classes, every matching scan is selected, and faults are listed, not raised."""
+    finding.require_folder(query.bids_dir)
+    sidecars = Sidecars(query.bids_dir)
+    scans, class_column, keys = _scans(query, sidecars, with_classes)
+    covariates = covariates_of(scans, keys, query.labels or query.bids_dir) if keys else None
+    if len(scans) > MAX_SCANS:
+        raise DataError(f"{len(scans):,} scans match, past the limit of {MAX_SCANS:,}. Select fewer.")
+    faults: dict[Scan, BrainSimError] = {}
+    opened: dict[Scan, tuple[ImageFile, Mapping[str, Any]]] = {}
+    for scan in scans:
+        try:
+            opened[scan] = open_image(scan.path), sidecars.of(scan.path)
+        except BrainSimError as error:
+            faults[scan] = error
+    if not opened and not with_classes:
+        unusable = [(scan, str(fault)) for scan, fault in faults.items()]
+        return Selection([], unusable, _NO_GRID, image_type_of(scans, [{}] * len(scans), query, ""), None, None)
+    if not opened:
+        refuse_unusable([str(fault) for fault in faults.values()])
+    grid = commonest_grid([file.grid for file, _ in opened.values()])
+    readable, misfits = _fitted(opened, grid, query.frames)
+    faults |= misfits
+    # Damaged files wait, to be reported with those that only reading the voxels will find.
+    if with_classes and any(type(fault) is DataError for fault in faults.values()):
+        refuse_unusable([str(fault) for fault in faults.values()])
+    if any(file.is_analyze for file, _ in opened.values()):
+        log.warning("Analyze headers do not say which side is left. They are read as SPM does; check the result.")
+    return Selection(
+        readable,
+        [(scan, str(fault)) for scan, fault in faults.items()],
+        grid,
+        image_type_of(list(opened), [sidecar for _, sidecar in opened.values()], query, class_column),
+        read_mask(query.reference_mask, grid) if query.reference_mask else None,
+        read_mask(query.mask, grid) if query.mask else None,
+        covariates,
+    )
+
+
+def _scans(query: Query, sidecars: Sidecars, with_classes: bool) -> tuple[list[Scan], str, dict[str, str]]:
+    """The scans, the name of the class column, and the covariates' names by key."""
+    root, source = query.bids_dir, query.labels or query.bids_dir
+    tables = [] if source.is_dir() else records.read_tables(source)
+    listed = bool(tables) and records.IMAGE in tables[0].columns
+    if listed:
+        scans = records.listed_scans(tables[0], root, query.participant_label)
+        scans = choosing.one_listed_kind(scans, query, sidecars)
+    else:
+        if not query.skip_bids_validation:
+            finding.require_dataset(root)
+        scans = choosing.one_kind(finding.find_images(root, query.participant_label), query, sidecars)
+    _warn_of_absent(query.participant_label, {scan.subject for scan in scans}, "sub", "--participant-label")
+    _warn_of_absent(query.session_label, {scan.session or "" for scan in scans}, "ses", "--session-label")
+    one_class = (query.label_column or "").casefold() == "none"
+    if not with_classes:
+        return scans, "", {}
+    if one_class and not query.covariates:
+        return classes.labelled(scans, None, query), classes.CLASS_COLUMNS[0], {}
+    tables = tables or records.read_tables(source)
+    where = tables[0].path if len(tables) == 1 else source
+    columns = {key: name for table in reversed(tables) for key, name in table.columns.items()}
+    column = None if one_class else classes.class_column(columns, query.label_column, where)
+    keys = covariate_keys(query.covariates, columns, column, where)
+    if not listed:
+        scans = records.joined(scans, tables, [*filter(None, [column]), *keys], query.participant_label)
+    name = columns[column] if column else classes.unused_class_column(keys)
+    return classes.labelled(scans, column, query), name, keys
+
+
+def _warn_of_absent(wanted: Sequence[str], present: set[str], prefix: str, option: str) -> None:
+    found = {ids.loose(label) for label in present}
+    if absent := [label for label in wanted if label != "*" and ids.loose(ids.bare(label, prefix)) not in found]:
+        log.warning("No scan of the chosen kind matches %s %s.", option, listing(absent))
+
+
+def _fitted(
+    opened: Mapping[Scan, tuple[ImageFile, Mapping[str, Any]]], grid: Grid, wanted: frames.Window | None
+) -> tuple[list[CheckedScan], dict[Scan, BrainSimError]]:
+    """The scans that fit the cohort's grid and frame times, and what is wrong with the others."""
+    readable = []
+    windows: dict[str, frames.Window] = {}
+    misfits: dict[Scan, BrainSimError] = {}
+    for scan, (file, sidecar) in opened.items():
+        name = str(scan.path)
+        try:
+            weights, window = frames.averaging(name, file.n_frames, sidecar, wanted)
+            readable.append(CheckedScan(scan, file, weights, reorientation(name, file.grid, grid)))
+            windows |= {name: window} if window else {}
+        except BrainSimError as error:
+            misfits[scan] = error
+    if wanted and not windows and not misfits:
+        raise UsageError("--frames needs scans with frame times, but none has them. Leave it out.")
+    # Static scans alone are taken as they are: their clocks often start at the scan, not at the injection.
+    if wanted or any(item.file.n_frames > 1 for item in readable):
+        if untimed := [item.scan.path.name for item in readable if str(item.scan.path) not in windows]:
+            log.warning("3D scans without frame times, used as they are: %d (%s).", len(untimed), listing(untimed, 3))
+        odd = frames.odd_windows(windows)
+        misfits |= {scan: DataError(odd[str(scan.path)]) for scan in opened if str(scan.path) in odd}
+    return [item for item in readable if item.scan not in misfits], misfits

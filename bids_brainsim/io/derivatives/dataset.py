@@ -1,0 +1,190 @@
+"""The names and sidecars of the synthetic dataset. Nothing is copied from the input but what `ImageType` allows."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from bids_brainsim.arrays import Array
+from bids_brainsim.errors import DataError, UsageError, listing
+from bids_brainsim.io.bids.image_type import ImageType
+from bids_brainsim.io.nifti.grid import Grid
+from bids_brainsim.io.nifti.writing import write_volume
+from bids_brainsim.io.text import read_json, write_json, write_tsv
+from bids_brainsim.models.covariates.columns import Column, written
+from bids_brainsim.models.fitted import CohortModel
+from bids_brainsim.sampling.sampler import Sampler
+from bids_brainsim.version import __version__
+
+APP = "bids-brainsim"
+BIDS_VERSION = "1.10.0"
+# Suffixes that BIDS defines for a derivative volume, and the entities that they take beside space and res.
+# Any other suffix keeps all its entities, and goes in .bidsignore.
+_STANDARD = {("pet", "pet"): ("task", "trc"), ("anat", "probseg"): ("label",), ("dwi", "FA"): ()}
+_STANDARD |= {("anat", suffix): () for suffix in ("T1w", "T2w", "FLAIR", "PDw", "T1map", "T2map", "R1map", "Chimap")}
+_USER_TEXTS = ("Name", "License", "Acknowledgements", "HowToAcknowledge", "DatasetDOI")
+_USER_LISTS = ("Authors", "Funding", "EthicsApprovals", "ReferencesAndLinks", "Keywords")
+
+
+def read_user_description(path: Path) -> dict[str, Any]:
+    """The fields of dataset_description.json that are the user's to give."""
+    given = {key: value for key, value in read_json(path).items() if key in (*_USER_TEXTS, *_USER_LISTS)}
+    if not given:
+        raise UsageError(f"{path} has none of the fields {listing((*_USER_TEXTS, *_USER_LISTS), 10)}. Add some.")
+    for key, value in given.items():
+        texts = value if key in _USER_LISTS else [value]
+        if not isinstance(texts, list) or not all(isinstance(text, str) for text in texts):
+            raise UsageError(f"{path}: {key} must be {'a list of texts' if key in _USER_LISTS else 'a text'}.")
+    return given
+
+
+def require_writable(class_column: str, classes: Iterable[str], columns: Sequence[Column]) -> None:
+    """A model from Python may have names that participants.tsv cannot hold."""
+    header = ["participant_id", class_column, *(column.name for column in columns)]
+    texts = [*header, *classes, *(level for column in columns for level in column.levels)]
+    if unfit := [text for text in texts if re.search(r'^"|[\t\n\r]|^$', text) or header.count(text) > 1]:
+        raise DataError(f"participants.tsv cannot hold the name {unfit[0]!r}. Rename it, and fit the model again.")
+
+
+def _column_name(name: str) -> str:
+    """`Description` is taken, at the top of participants.json."""
+    return name.lower() if name == "Description" else name
+
+
+def truth_path(number: int) -> str:
+    return f"docs/truth/effect-{number + 1}.nii.gz"
+
+
+@dataclass(frozen=True, eq=False)
+class Derivatives:
+    """Writes the subjects that the sampler's request asks for."""
+
+    root: Path
+    kind: ImageType
+    grid: Grid
+    sampler: Sampler
+
+    @property
+    def cohort_model(self) -> CohortModel:
+        return self.sampler.cohort_model
+
+    def participant(self, position: int) -> str:
+        return f"sub-synth{position + 1:0{max(4, len(str(self.sampler.request.total)))}d}"
+
+    def sidecar_path(self, name: str, draw: int) -> Path:
+        """It is written after its image, so it marks a subject as complete."""
+        subject = self.participant(self.sampler.positions[name][draw - 1])
+        return self.root / subject / self.kind.datatype / f"{subject}_{self._name_after_subject}.json"
+
+    def write_subject(self, name: str, draw: int, values: Array) -> None:
+        sidecar = self.sidecar_path(name, draw)
+        sidecar.parent.mkdir(parents=True, exist_ok=True)
+        self._write_image(sidecar.with_suffix(".nii.gz"), values)
+        write_json(sidecar, {**self._common_sidecar, "Class": name, "Draw": draw})
+
+    def write_truth(self) -> None:
+        for number, effect in enumerate(self.sampler.request.effects):
+            (path := self.root / truth_path(number)).parent.mkdir(parents=True, exist_ok=True)
+            self._write_image(path, effect.weights)
+
+    def write_tables(self) -> None:
+        names, covariates = self.sampler.table()
+        levels = {name: f"Synthetic subjects drawn for class {name}" for name in dict.fromkeys(names)}
+        described: dict[str, dict[str, Any]] = {
+            "participant_id": {"Description": "Identifier of a synthetic subject"},
+            _column_name(self.kind.class_column): {"Description": "The class that it was drawn for", "Levels": levels},
+        }
+        for column in self.cohort_model.columns:
+            own = {"Levels": {level: f"{column.name} {level}" for level in column.levels}} if column.levels else {}
+            described[_column_name(column.name)] = {"Description": f"The synthetic subject's {column.name}", **own}
+        cells = (
+            map(self.participant, range(len(names))),
+            names,
+            *(map(written, values) for values in covariates.values()),
+        )
+        write_tsv(self.root / "participants.tsv", list(described), zip(*cells, strict=True))
+        about = "Synthetic subjects. No row stands for a real person."
+        write_json(self.root / "participants.json", {"Description": about, **described})
+        if self._standard_entities is None:
+            (self.root / ".bidsignore").write_text(f"*_{self._suffix}.nii.gz\n*_{self._suffix}.json\n")
+
+    def description(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        how = f"Model {self.cohort_model.config.model}, L = {self.cohort_model.n_components}, seed {self.sampler.seed}"
+        return {
+            "Name": "Synthetic brain images",
+            **given,
+            "BIDSVersion": BIDS_VERSION,
+            "DatasetType": "derivative",
+            "GeneratedBy": [{"Name": APP, "Version": __version__, "Description": how}],
+            "SourceDatasets": [{"Version": "n/a"}],
+        }
+
+    def settings(self) -> dict[str, Any]:
+        """What was fitted and drawn, for settings.json."""
+        config, request = self.cohort_model.config, self.sampler.request
+        return {
+            "model": config.model,
+            "components": config.n_components,
+            "decomposition": config.decomposition,
+            "standardize": config.standardize,
+            "covariates": [column.name for column in self.cohort_model.columns],
+            "n_subjects": request.counts,
+            "design_given": request.design is not None,
+            "null": request.null,
+            "effects": self._effects,
+        }
+
+    def _write_image(self, path: Path, values: Array) -> None:
+        write_volume(path, self.cohort_model.geometry.volume(values).T, self.grid)
+
+    @property
+    def _effects(self) -> list[dict[str, Any]]:
+        effects = enumerate(self.sampler.request.effects)
+        return [{"Class": one.name, "Map": truth_path(number), "Percent": one.percent} for number, one in effects]
+
+    @property
+    def _suffix(self) -> str:
+        """BIDS has no SPECT. It is valid as PET with the modality NM."""
+        return "pet" if self.kind.suffix == "spect" else self.kind.suffix
+
+    @property
+    def _standard_entities(self) -> tuple[str, ...] | None:
+        return _STANDARD.get((self.kind.datatype, self._suffix))
+
+    @cached_property
+    def _entities(self) -> dict[str, str]:
+        allowed = self._standard_entities
+        entities = self.kind.entities.items()
+        return {key: value for key, value in entities if allowed is None or key in (*allowed, "space", "res")}
+
+    @cached_property
+    def _name_after_subject(self) -> str:
+        return "_".join([*(f"{key}-{value}" for key, value in self._entities.items()), "desc-synthetic", self._suffix])
+
+    @cached_property
+    def _common_sidecar(self) -> dict[str, Any]:
+        sizes = " x ".join(f"{size:g}" for size in self.grid.voxel_sizes.round(3))
+        return {
+            "Description": "A synthetic image, drawn from a model of a cohort. It is not a scan of any person.",
+            "SkullStripped": False,
+            **self.kind.metadata,
+            **({"Modality": "NM"} if self.kind.suffix == "spect" else {}),
+            **({"TaskName": self._entities["task"]} if "task" in self._entities else {}),
+            **({"Resolution": f"{sizes} mm"} if "res" in self._entities else {}),
+            "SpatialReference": "orig",
+            "Units": self.kind.units,
+            "Synthetic": True,
+            "Model": self.cohort_model.config.model,
+            "L": self.cohort_model.n_components,
+            "Seed": self.sampler.seed,
+            "Decomposition": self.cohort_model.config.decomposition,
+            "Standardized": self.cohort_model.config.standardize,
+            "Covariates": [column.name for column in self.cohort_model.columns],
+            "Null": self.sampler.request.null,
+            "Effects": self._effects,
+            "IntensityNormalization": self.kind.normalization,
+            "ModelDigest": self.cohort_model.digest,
+            "SoftwareVersion": __version__,
+        }

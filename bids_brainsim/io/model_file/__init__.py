@@ -1,0 +1,1 @@
+"""The saved-model file. docs/saved-models.md describes it."""

@@ -1,0 +1,31 @@
+"""Volumes out, as NIfTI images and files."""
+
+from pathlib import Path
+from typing import Any
+
+import nibabel as nib
+import numpy as np
+from isal import igzip
+
+from bids_brainsim.arrays import Array
+from bids_brainsim.io.files import atomic_write
+from bids_brainsim.io.nifti.grid import Grid
+
+
+def as_image(volume: Any, grid: Grid) -> nib.Nifti1Image:
+    """An image whose header holds the grid and nothing else."""
+    image = nib.Nifti1Image(volume, grid.affine)
+    image.set_qform(grid.affine, grid.code)
+    image.set_sform(grid.affine, grid.code)
+    image.header.set_xyzt_units("mm", "sec")
+    return image
+
+
+def write_volume(path: Path, volume: Array, grid: Grid) -> None:
+    """Write a .nii.gz file. The same volume always gives the same bytes."""
+    volume = volume.astype(np.float32, copy=False)
+    header = as_image(volume, grid).header
+    header.set_slope_inter(1, 0)
+    with atomic_write(path) as file, igzip.IGzipFile("", "wb", 1, file, mtime=0) as stream:
+        header.write_to(stream)
+        stream.write(volume.ravel("F").data)

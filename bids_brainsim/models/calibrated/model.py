@@ -1,0 +1,125 @@
+"""The calibrated model: shared structure, a person's traits, and random texture."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from bids_brainsim.arrays import Array
+from bids_brainsim.models.calibrated.limits import Limits
+from bids_brainsim.models.calibrated.spectra import N_LEVELS
+from bids_brainsim.models.calibrated.structure import fit_structure
+from bids_brainsim.models.calibrated.texture import N_TRAITS, Texture
+from bids_brainsim.models.calibrated.texture_fit import fit_texture
+from bids_brainsim.models.config import ModelConfig
+from bids_brainsim.models.paper.selection import ComponentChoice
+from bids_brainsim.models.training import TrainingSet
+from bids_brainsim.numerics.bands import Bands
+from bids_brainsim.numerics.batches import empty_batch, padded_product
+from bids_brainsim.numerics.copula import Copula, fit_copulas
+from bids_brainsim.numerics.folds import at_most
+from bids_brainsim.numerics.ica import ica_mixing
+from bids_brainsim.numerics.matrix import ScanMatrix, mean_weights
+from bids_brainsim.parallel import thread_map
+
+N_TRIALS = 6
+
+# Band levels rise and fall together, so the copula models their mean and their successive differences.
+_STEPS = np.eye(N_TRAITS) - np.diag(np.arange(1, N_TRAITS) < N_LEVELS, 1)
+_STEPS[:N_LEVELS, 0] = 1 / N_LEVELS
+_UNSTEPS = np.linalg.inv(_STEPS)
+
+
+@dataclass(frozen=True, eq=False)
+class CalibratedModel:
+    """Each class's copula gives a score on each of the `axes`, then the texture's traits.
+
+    The first L scores are those of sources that the (L, L) `mixing` turns into scores; under PCA it is the identity.
+    """
+
+    mean: Array
+    offsets: Array
+    axes: Array
+    mixing: Array
+    copulas: tuple[Copula, ...]
+    texture: Texture
+    limits: Limits
+
+    @property
+    def eigenbrains(self) -> Array:
+        return self.mixing.astype(np.float32) @ self.axes[: len(self.mixing)]
+
+    def draw(self, labels: Array, streams: Sequence[np.random.Generator], shifts: Array | None) -> Array:
+        images = self.deviations(labels, streams)
+        for row, label in enumerate(labels):
+            expected = self.mean + self.offsets[label]
+            if shifts is not None:
+                expected += shifts[row]
+            self.limits.impose(images[row], expected, self.texture.geometry.mask.size)
+        return images
+
+    def deviations(self, labels: Array, streams: Sequence[np.random.Generator]) -> Array:
+        """A batch's departures from their class means."""
+        n_axes = len(self.axes)
+        normals = [stream.standard_normal((1, n_axes + N_TRAITS)) for stream in streams]
+        drawn = [self.copulas[label].transform(z)[0] for label, z in zip(labels, normals, strict=True)]
+        for own in drawn:
+            own[: len(self.mixing)] = own[: len(self.mixing)] @ self.mixing
+        traits = [own[n_axes:] @ _UNSTEPS for own in drawn]
+        textures = empty_batch(len(self.mean))
+        for row, stream in enumerate(streams):
+            textures[row] = self.texture.rough(traits[row], stream)
+        # The real residuals have no part along the axes, so the texture's goes.
+        along = (textures @ self.axes.T)[: len(streams)]
+        textures = textures[: len(streams)]
+        textures -= padded_product(along, self.axes)
+        for texture, own in zip(textures, traits, strict=True):
+            texture[:] = self.texture.finish(texture, own)
+        textures += padded_product(np.array(drawn)[:, :n_axes], self.axes)
+        return textures
+
+
+def fit_calibrated(
+    training: TrainingSet, config: ModelConfig, limits: Limits
+) -> tuple[CalibratedModel, ComponentChoice]:
+    bands = Bands(training.geometry)
+    structure = fit_structure(training, config, bands)
+    # Distributions and spectra settle long before a large cohort is used up.
+    enough = int(np.clip(10**8 // training.scans.n_voxels, 200, 1000))
+    some = training.subset(at_most(training.labels, training.people, enough, np.random.default_rng(0)))
+    scores, residuals = _split(some, structure.axes)
+    texture, traits = fit_texture(replace(some, scans=residuals), structure.mean, structure.axes, bands)
+    leading = scores[:, : structure.choice.n_components]
+    mixing = ica_mixing(leading) if config.decomposition == "ica" else np.eye(leading.shape[1])
+    leading[:] = np.linalg.solve(mixing.T, leading.T).T
+    copulas = fit_copulas(np.hstack([scores, traits @ _STEPS]), some.labels, len(some.classes))
+    shared = (structure.mean, structure.offsets, structure.axes, mixing)
+    model = CalibratedModel(*shared, copulas, texture, limits)
+    return _keeping_variance(model, training.scans.threads) if training.nonnegative else model, structure.choice
+
+
+def _keeping_variance(model: CalibratedModel, threads: int) -> CalibratedModel:
+    labels = np.arange(N_TRIALS) % len(model.copulas)
+
+    def trial(number: int) -> Array:
+        return model.deviations(labels[[number]], [np.random.default_rng(number)])[0].copy()
+
+    # Drawn as every image is, so that what the texture caches is rounded as it would be after loading.
+    deviations = np.stack(list(thread_map(trial, range(N_TRIALS), threads)))
+    return replace(model, limits=model.limits.keeping_variance(deviations, model.mean + model.offsets[labels]))
+
+
+def _split(training: TrainingSet, axes: Array) -> tuple[Array, ScanMatrix]:
+    """Each scan's departure from its class's mean, as scores on the axes and the residual that they leave."""
+    scans, averaging = training.scans, mean_weights(training.labels, len(training.classes))
+    scores = scans.project(axes, scans.mean)
+    scores -= (averaging @ scores)[training.labels]
+    maps = np.vstack([axes, scans.combine(averaging)])
+    loadings = np.hstack([scores, training.indicators]).astype(np.float32)
+
+    def residual(block: Array, rows: Array, voxels: slice) -> Array:
+        block -= scans.mean[voxels]
+        block -= loadings[rows] @ maps[:, voxels]
+        return block
+
+    return scores, scans.adjusted(residual)

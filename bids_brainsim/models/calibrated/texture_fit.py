@@ -1,0 +1,138 @@
+"""Fitting the texture to the scans' residuals."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy import ndimage
+
+from bids_brainsim.arrays import Array
+from bids_brainsim.models.calibrated.spectra import N_LEVELS, Levels, radial_trend, smoothed
+from bids_brainsim.models.calibrated.texture import N_TRAITS, Texture
+from bids_brainsim.models.calibrated.warp import Pairs, gradient
+from bids_brainsim.models.training import TrainingSet
+from bids_brainsim.numerics.bands import Bands
+from bids_brainsim.numerics.dct import DCT, Blur
+from bids_brainsim.numerics.denoising import Denoiser, sign_flips
+from bids_brainsim.numerics.geometry import Geometry
+from bids_brainsim.numerics.statistics import tails
+from bids_brainsim.parallel import thread_map
+
+MOST_WARP = 0.95
+TREND_MM = 16
+N_ROUNDS, N_SIMULATED = 3, 8
+# Noise at frequencies that hold less than this share of its energy is not drawn.
+NEGLIGIBLE = 2e-4
+
+
+def fit_texture(residuals: TrainingSet, mean: Array, axes: Array, bands: Bands) -> tuple[Texture, Array]:
+    """The texture, and each scan's (scans, traits) departures from its centre. Residuals have no part along `axes`."""
+    scans, geometry, n = residuals.scans, residuals.geometry, len(residuals)
+    sizes = np.sqrt(scans.summed(lambda block, _: np.einsum("ij,ij->i", block, block)) / scans.n_voxels)
+    unit = float(np.sqrt(np.mean(sizes**2))) or 1e-12 * float(np.abs(mean).max())
+    sd, skew = _moment_maps(residuals, np.maximum(sizes, 0.05 * unit), bands)
+    meter, pairs, per_sd = _Meter(geometry, sd), Pairs(bands.box), 1 / np.maximum(sd, np.float32(1e-3))
+
+    def look(residual: Array) -> tuple[Array, Array, Array]:
+        residual /= np.float32(unit)
+        z = residual * per_sd
+        return *meter.describe(residual), pairs.products(z) / (z @ z / len(z) + np.float32(1e-20))
+
+    power, products, traits = np.zeros(bands.box.mask.shape, np.float32), np.zeros(pairs.count), np.empty((n, N_TRAITS))
+    for row, (own_power, own_traits, own_products) in enumerate(scans.map_rows(look)):
+        power += own_power
+        products += own_products
+        traits[row] = own_traits
+    slopes = gradient(mean / np.float32(unit), bands.box) * per_sd * (sd > 0)
+    displacement, length = pairs.displacement(products / n, slopes, mean / np.float32(unit) * per_sd * (sd > 0))
+    slopes *= np.float32(displacement)
+    slopes *= np.sqrt(MOST_WARP / np.maximum(np.square(slopes).sum(0), np.float32(MOST_WARP)))
+    # The fewer the people, the more their own detail shows in the spectrum, and the more it is smoothed.
+    target = smoothed(power / n, meter.dct, max(14 / np.sqrt(residuals.n_people), 1))
+    levels = traits[:, :N_LEVELS].mean(0) + np.log(n / (n - len(residuals.classes)))
+    first = Texture(geometry, unit, sd, skew, slopes, length, np.sqrt(target), 0.0, np.r_[levels, 0, 0], np.ones(2))
+    return _tuned(first, target, traits[:, N_LEVELS:], meter, axes, scans.threads), traits - traits.mean(0)
+
+
+def _moment_maps(residuals: TrainingSet, sizes: Array, bands: Bands) -> tuple[Array, Array]:
+    """Each voxel's SD and log-normal sigma, denoised. Every scan is first scaled to unit size."""
+    scans, flips = residuals.scans, sign_flips(residuals.people)
+    weights = (np.vstack([np.ones(len(sizes)), flips - flips.mean(1, keepdims=True)]) / len(sizes)).astype(np.float32)
+
+    def moments(block: Array, _: slice) -> Array:
+        """The variance and the skewness, each followed by its nulls."""
+        block /= sizes.astype(np.float32)[:, None]
+        squares = block * block
+        second = weights @ squares
+        variance = second[0] + np.float32(1e-6)
+        squares -= 3 * variance
+        return np.vstack(
+            [second[:1], second[1:] / variance, weights @ np.multiply(block, squares, out=block) / variance**1.5]
+        )
+
+    second, third = np.split(scans.per_voxel(moments, 2 * len(weights)), 2)
+    flat, shrinkage = np.ones_like(second[0]), 1 + 40 / residuals.n_people
+    log = np.log(second[0] + np.float32(1e-6))
+
+    def denoised(values: Array, nulls: Array) -> Array:
+        trend = Blur(residuals.geometry, TREND_MM).of_row(values)
+        return trend + Denoiser(bands, nulls, flat, scans.threads)(values - trend, 1, shrinkage).values
+
+    variance = np.exp(denoised(log, second[1:]))
+    variance *= (second[0] > 1e-9) / variance.mean()
+    skewness = denoised(third[0], third[1:])
+    # A log-normal whose coefficient of variation is c has skewness 3c + c^3.
+    sigma = np.sqrt(np.log1p(np.square(2 * np.sinh(np.arcsinh(skewness / 2) / 3))))
+    return np.sqrt(variance), np.copysign(np.clip(sigma, 0.02, 0.9), skewness)
+
+
+class _Meter:
+    """Measures real and simulated textures alike."""
+
+    def __init__(self, geometry: Geometry, sd: Array) -> None:
+        self.dct, self._levels = DCT(geometry), Levels(geometry)
+        # The floor keeps the nearly empty voxels around the head from deciding the tails.
+        self._per_sd = 1 / np.maximum(sd, np.float32(0.4))
+
+    def describe(self, row: Array) -> tuple[Array, Array]:
+        """The power spectrum, scaled to sum to one, and the traits."""
+        coefficients = self.dct.of_row(row)
+        levels, power = self._levels.of(row, coefficients), np.square(coefficients, out=coefficients)
+        skewness, kurtosis = tails(row * self._per_sd)
+        power /= power.sum() + np.float32(1e-20)
+        return power, np.r_[levels, skewness, np.log(kurtosis + 1e-3)]
+
+
+def _tuned(texture: Texture, target: Array, real: Array, meter: _Meter, axes: Array, threads: int) -> Texture:
+    """Masking, scaling and skewing all change a field, so its settings are corrected until simulations match."""
+    trend = radial_trend(target, meter.dct)
+
+    def blurred(power: Array) -> Array:
+        return ndimage.gaussian_filter(power / trend, 2, truncate=2.5) + np.float32(1e-6)
+
+    def simulate(number: int) -> tuple[Array, Array]:
+        rough = texture.rough(np.zeros(N_TRAITS), np.random.default_rng(number))
+        return meter.describe(rough - axes @ rough @ axes)
+
+    wanted = blurred(target)
+    for _ in range(N_ROUNDS):
+        power, own = np.zeros_like(target), np.empty((N_SIMULATED, 2))
+        for number, (own_power, traits) in enumerate(thread_map(simulate, range(N_SIMULATED), threads)):
+            power += own_power
+            own[number] = traits[N_LEVELS:]
+        ratio = np.clip(wanted / blurred(power / N_SIMULATED), 0.2, 5)
+        centre = texture.centre + np.r_[np.zeros(N_LEVELS), 0.8 * (real.mean(0) - own.mean(0))]
+        texture = replace(texture, amplitudes=texture.amplitudes * ratio**0.65, centre=centre)
+    # Part of the spread in the tails is chance, which the fields supply by themselves.
+    response = np.sqrt(np.maximum(1 - own.var(0, ddof=1) / (real.var(0) + 1e-12), 0))
+    response[0] *= np.exp(-1.5 * max(texture.centre[-1], 0))
+    return replace(_band_limited(texture), response=response)
+
+
+def _band_limited(texture: Texture) -> Texture:
+    """Without the finest cosines, if the noise hardly uses them. Drawing is then several times faster."""
+    power = np.square(texture.amplitudes, dtype=float)
+    for shortest in (16.0, 12.0, 10.0, 8.0, 7.0, 6.0, 5.0, 4.0, 3.0):
+        dct = DCT(texture.geometry, shortest)
+        if dct.within(power).sum() > (1 - NEGLIGIBLE) * power.sum():
+            return replace(texture, amplitudes=dct.within(texture.amplitudes).copy(), shortest=shortest)
+    return texture

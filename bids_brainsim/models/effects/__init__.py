@@ -1,0 +1,1 @@
+"""The effects of classes and covariates on every voxel."""

@@ -1,0 +1,1 @@
+"""The models of Martinez-Murcia et al. (2017)."""

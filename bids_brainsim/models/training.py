@@ -1,0 +1,76 @@
+"""What a model is fitted to: scans, with the class and person of each."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from bids_brainsim.arrays import Array
+from bids_brainsim.errors import DataError, listing
+from bids_brainsim.numerics.geometry import Geometry
+from bids_brainsim.numerics.matrix import ScanMatrix
+from bids_brainsim.numerics.statistics import count_people
+
+if TYPE_CHECKING:
+    from bids_brainsim.models.covariates.columns import CovariateTable
+
+FEWEST_PEOPLE = 3
+ONE_CLASS = "all"
+
+
+@dataclass(frozen=True, eq=False)
+class TrainingSet:
+    """`labels` index `classes`, and scans of one person share a number in `people`."""
+
+    scans: ScanMatrix
+    classes: tuple[str, ...]
+    labels: Array
+    people: Array
+    geometry: Geometry
+    nonnegative: bool
+    covariates: "CovariateTable | None" = None
+
+    @classmethod
+    def of(
+        cls,
+        scans: ScanMatrix,
+        labels: Sequence[str],
+        people: Sequence[str],
+        geometry: Geometry,
+        nonnegative: bool,
+        covariates: "CovariateTable | None" = None,
+    ) -> "TrainingSet":
+        classes, codes = np.unique(labels, return_inverse=True)
+        # People are numbered by first appearance, so results do not depend on how ids are spelled.
+        numbers = {person: number for number, person in enumerate(dict.fromkeys(people))}
+        people_numbers = np.array([numbers[person] for person in people])
+        training = cls(scans, tuple(classes.tolist()), codes, people_numbers, geometry, nonnegative, covariates)
+        small = classes[training.people_per_class < FEWEST_PEOPLE]
+        if len(small):
+            raise DataError(f"Fewer than {FEWEST_PEOPLE} people are in class {listing(small)}. Leave it out.")
+        return training
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    @property
+    def class_sizes(self) -> Array:
+        return np.bincount(self.labels, minlength=len(self.classes))
+
+    @property
+    def indicators(self) -> Array:
+        """(scans, classes): 1 for each scan's class."""
+        return np.eye(len(self.classes))[self.labels]
+
+    @property
+    def n_people(self) -> int:
+        return count_people(self.people)
+
+    @property
+    def people_per_class(self) -> Array:
+        return np.array([count_people(self.people[self.labels == label]) for label in range(len(self.classes))])
+
+    def subset(self, rows: Array) -> "TrainingSet":
+        scans, covariates = self.scans.subset(rows), self.covariates and self.covariates.subset(rows)
+        return replace(self, scans=scans, labels=self.labels[rows], people=self.people[rows], covariates=covariates)

@@ -1,0 +1,1 @@
+"""Linear algebra, transforms and statistics on plain arrays."""

@@ -1,0 +1,77 @@
+"""The discrete cosine transform of masked volumes, with frequencies in cycles per millimetre."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from bids_brainsim.arrays import Array
+from bids_brainsim.numerics.geometry import Geometry
+
+
+def along_axes(volume: Array, matrices: Sequence[Array]) -> Array:
+    """Multiply each of a volume's three axes by a matrix. At brain sizes this beats an FFT, and suits any size."""
+    first, second, third = matrices
+    if third.shape[0] < third.shape[1]:  # Shrinking first, or growing last, keeps the products small.
+        partial = second @ (volume.reshape(-1, volume.shape[2]) @ third.T).reshape(*volume.shape[:2], -1)
+        return (first @ partial.reshape(len(partial), -1)).reshape(len(first), len(second), len(third))
+    partial = second @ (first @ volume.reshape(len(volume), -1)).reshape(len(first), *volume.shape[1:])
+    return (partial.reshape(-1, volume.shape[2]) @ third.T).reshape(len(first), len(second), len(third))
+
+
+class DCT:
+    """Orthonormal cosines on the mask's bounding box, down to a wavelength of `shortest` millimetres."""
+
+    def __init__(self, geometry: Geometry, shortest: float = 0.0) -> None:
+        self.box = geometry.cropped
+        self.matrices, self.frequencies = [], []
+        for length, spacing in zip(self.box.mask.shape, self.box.spacing, strict=True):
+            frequencies = np.arange(length) / (2 * length * spacing)
+            order = np.flatnonzero(frequencies * shortest <= 1)
+            matrix = np.cos(np.pi * np.outer(order, np.arange(length) + 0.5) / length)
+            self.matrices.append((matrix / np.linalg.norm(matrix, axis=1, keepdims=True)).astype(np.float32))
+            self.frequencies.append(frequencies[order])
+        self.shape = tuple(len(matrix) for matrix in self.matrices)
+        self._inverses = [np.ascontiguousarray(matrix.T) for matrix in self.matrices]
+
+    @cached_property
+    def radial(self) -> Array:
+        """The frequency of each coefficient."""
+        return np.sqrt(sum(axis**2 for axis in np.ix_(*self.frequencies))).astype(np.float32)
+
+    def of_volume(self, volume: Array) -> Array:
+        return along_axes(volume, self.matrices)
+
+    def to_volume(self, coefficients: Array) -> Array:
+        return along_axes(coefficients, self._inverses)
+
+    def of_row(self, row: Array) -> Array:
+        return self.of_volume(self.box.volume(row))
+
+    def to_row(self, coefficients: Array) -> Array:
+        return self.to_volume(coefficients)[self.box.mask]
+
+    def gaussian(self, sigma: float) -> Array:
+        """What a Gaussian blur of `sigma` millimetres multiplies each coefficient by."""
+        return np.exp(np.float32(-2 * (np.pi * sigma) ** 2) * self.radial**2)
+
+    def within(self, coefficients: Array) -> Array:
+        """Those of a finer transform's coefficients that these cosines have."""
+        return coefficients[tuple(map(slice, self.shape))]
+
+
+class Blur:
+    """A Gaussian blur, done among the few cosines that survive it."""
+
+    def __init__(self, geometry: Geometry, sigma: float) -> None:
+        self.dct = DCT(geometry, 1.6 * sigma)
+        self.response = self.dct.gaussian(sigma)
+
+    def of_volume(self, volume: Array) -> Array:
+        return self.dct.to_volume(self.dct.of_volume(volume) * self.response)
+
+    def of_row(self, row: Array) -> Array:
+        """An average over the mask alone."""
+        box = self.dct.box
+        values, weight = (self.of_volume(box.volume(one))[box.mask] for one in (row, np.ones_like(row)))
+        return values / np.maximum(weight, np.float32(1e-3))

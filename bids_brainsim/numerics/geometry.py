@@ -1,0 +1,27 @@
+"""Where the columns of a matrix lie in space."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from bids_brainsim.arrays import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Geometry:
+    """Where a matrix's columns lie: they are `volume[mask]`, with `spacing` millimetres along each axis."""
+
+    mask: Array
+    spacing: Array
+
+    def volume(self, row: Array) -> Array:
+        volume = np.zeros(self.mask.shape, row.dtype)
+        volume[self.mask] = row
+        return volume
+
+    @cached_property
+    def cropped(self) -> "Geometry":
+        """The same columns, in the smallest box that holds them."""
+        occupied = (np.flatnonzero(self.mask.any(others)) for others in ((1, 2), (0, 2), (0, 1)))
+        return Geometry(self.mask[tuple(slice(line[0], line[-1] + 1) for line in occupied)].copy(), self.spacing)

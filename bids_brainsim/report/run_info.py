@@ -1,0 +1,36 @@
+"""What the report, the methods text and the README may say of a run. None of it concerns one real person."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from bids_brainsim.evaluation.maps import CohortMaps, ReportMaps
+from bids_brainsim.evaluation.results import Evaluation
+from bids_brainsim.io.bids.image_type import ImageType
+from bids_brainsim.io.nifti.grid import Grid
+from bids_brainsim.models.fitted import CohortModel
+
+
+@dataclass(frozen=True, eq=False)
+class RunInfo:
+    """`notes` are further sentences on how the subjects were drawn. Without a `report_maps` there is no report.
+
+    A portrait's (voxels,) map is the volume `cohort_model.geometry.volume(values).T` on `grid`.
+    """
+
+    name: str
+    kind: ImageType
+    grid: Grid
+    cohort_model: CohortModel
+    counts: Mapping[str, int]
+    seed: int
+    notes: tuple[str, ...]
+    evaluation: Evaluation
+    report_maps: ReportMaps | None
+
+    @property
+    def was_evaluated(self) -> bool:
+        return bool(self.evaluation.figures or self.report_maps)
+
+
+def cohorts_of(report_maps: ReportMaps) -> dict[str, CohortMaps]:
+    return ({"real": report_maps.real} if report_maps.real else {}) | {"synthetic": report_maps.synthetic}

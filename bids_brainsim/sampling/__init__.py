@@ -1,0 +1,1 @@
+"""Drawing subjects to order from a fitted model."""

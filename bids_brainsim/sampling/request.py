@@ -1,0 +1,127 @@
+"""What to draw: how many subjects or exactly which, and any truth to plant in them."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from numbers import Integral, Real
+
+import numpy as np
+
+from bids_brainsim.arrays import Array
+from bids_brainsim.errors import DataError, UsageError, listing
+from bids_brainsim.models.covariates.columns import Column
+
+MAX_SUBJECTS = 1_000_000
+MAX_PERCENT = 10_000
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """The subjects that a user listed: each one's class, and (subjects, columns) covariates."""
+
+    names: Array
+    values: Array
+
+    @classmethod
+    def of(
+        cls,
+        cells: Mapping[str, Sequence[str]],
+        places: Sequence[str],
+        class_column: str,
+        classes: Sequence[str],
+        columns: Sequence[Column],
+    ) -> "Design":
+        """From a table's text by column name, with "" for a missing cell. `places` say where each row is.
+
+        Tables, models and Python each have their own name for the class column, so any name will do.
+        """
+        if not 0 < len(places) <= MAX_SUBJECTS:
+            raise UsageError(f"The design has {len(places):,} rows. List 1 to {MAX_SUBJECTS:,}.")
+        others = [name for name in cells if name not in (column.name for column in columns)]
+        if class_column not in others:
+            class_column = next((name for name in others if set(cells[name]) & set(classes)), class_column)
+        if len(classes) == 1:
+            cells = {class_column: list(classes) * len(places), **cells}
+        wanted = [Column(class_column, tuple(classes)), *columns]
+        names = [column.name for column in wanted]
+        if set(cells) != set(names):
+            raise DataError(
+                f"The design ({places[0]}) has the columns {listing(cells, 30)}. "
+                f"It needs exactly the class and the model's covariates: {listing(names, 30)}. "
+                "Add or remove columns, or fit with other --covariates."
+            )
+        values = np.column_stack([column.parse(cells[column.name], places) for column in wanted])
+        return cls(wanted[0].shown(values[:, 0]), values[:, 1:])
+
+    def counts(self, classes: Iterable[str]) -> dict[str, int]:
+        return {name: int((self.names == name).sum()) for name in classes}
+
+
+@dataclass(frozen=True, eq=False)
+class PlantedEffect:
+    """Images of class `name` change by `percent` where `weights`, one for each voxel, is 1."""
+
+    name: str
+    weights: Array
+    percent: float
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.percent, Real) and -100 <= self.percent <= MAX_PERCENT):
+            raise UsageError(f"An effect of {self.percent!r}% is impossible. Give a number from -100 to {MAX_PERCENT}.")
+        if self.factors.min() < 0:
+            raise UsageError(f"An effect of {self.percent:g}% falls below -100% where its map is negative. Lower it.")
+
+    @cached_property
+    def factors(self) -> Array:
+        return 1 + self.weights * np.float32(self.percent / 100)
+
+    def within(self, mask: Array) -> "PlantedEffect":
+        """On the modelled voxels alone."""
+        if not self.weights[mask].any():
+            raise DataError(f"The effect map for class {self.name!r} misses every modelled voxel. Check its space.")
+        return PlantedEffect(self.name, self.weights[mask], self.percent)
+
+
+@dataclass(frozen=True, eq=False)
+class Request:
+    """With `null`, every class is drawn from the whole cohort's distribution."""
+
+    counts: Mapping[str, int] = field(default_factory=dict)
+    design: Design | None = None
+    null: bool = False
+    effects: tuple[PlantedEffect, ...] = ()
+
+    @classmethod
+    def of(
+        cls,
+        sizes: Mapping[str, int],
+        wanted: int | Mapping[str, int] | None,
+        design: Design | None,
+        null: bool,
+        effects: Sequence[PlantedEffect],
+    ) -> "Request":
+        """`sizes` are those of the real classes, which a class gets unless `wanted` or `design` says otherwise."""
+        if design and wanted is not None:
+            raise UsageError("A design already says how many subjects to draw. Leave out the number (-n).")
+        named = wanted if isinstance(wanted, Mapping) else {} if wanted is None else dict.fromkeys(sizes, wanted)
+        if unknown := [name for name in (*named, *(effect.name for effect in effects)) if name not in sizes]:
+            raise UsageError(
+                f"There is no class {listing(map(repr, unknown))}. Choose from {listing(map(repr, sizes))}."
+            )
+        if not all(isinstance(count, Integral) and count >= 0 for count in named.values()):
+            raise UsageError(f"Numbers of subjects must be whole and not negative: {listing(named.values())}.")
+        counts = design.counts(sizes) if design else {**sizes, **named}
+        if not 0 < sum(counts.values()) <= MAX_SUBJECTS:
+            raise UsageError(f"{sum(counts.values()):,} subjects were requested. Ask for 1 to {MAX_SUBJECTS:,} in all.")
+        return cls(counts, design, null, tuple(effects))
+
+    @property
+    def total(self) -> int:
+        return sum(self.counts.values())
+
+    def positions(self) -> dict[str, Array]:
+        """Where each class's draws stand among all subjects: as the design lists them, or else class after class."""
+        if self.design:
+            return {name: np.flatnonzero(self.design.names == name) for name in self.counts}
+        ends = np.cumsum(list(self.counts.values()))
+        return {name: np.arange(end - count, end) for (name, count), end in zip(self.counts.items(), ends, strict=True)}
