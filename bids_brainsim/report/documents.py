@@ -16,6 +16,12 @@ def write_documents(root: Path, run_info: RunInfo) -> None:
     if run_info.was_evaluated:
         write_json(docs / "evaluation.json", run_info.evaluation.to_json())
     if run_info.report_maps:
-        from bids_brainsim.report.page import page
+        (docs / "report.html").write_bytes(report_page(run_info).encode())
 
-        (docs / "report.html").write_bytes(page(run_info, run_info.report_maps, methods).encode())
+
+def report_page(run_info: RunInfo) -> str:
+    """The report's HTML. `run_info` must have `report_maps`."""
+    from bids_brainsim.report.page import page
+
+    assert run_info.report_maps is not None
+    return page(run_info, run_info.report_maps, methods_of(run_info))

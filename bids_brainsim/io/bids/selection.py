@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -20,6 +20,9 @@ from bids_brainsim.io.nifti.sources import read_mask, reorientation
 from bids_brainsim.io.tables import ids
 from bids_brainsim.models.covariates.columns import CovariateTable
 from bids_brainsim.progress import log
+
+if TYPE_CHECKING:
+    from bids import BIDSLayout
 
 MAX_SCANS = 100_000
 # Stands in where no header can be read, so that each scan still gets its verdict.
@@ -49,11 +52,14 @@ class Selection:
     covariates: CovariateTable | None = None
 
 
-def select(query: Query, with_classes: bool = True) -> Selection:
-    """Without classes, every matching scan is selected, and faults are listed, not raised."""
+def select(query: Query, with_classes: bool = True, layout: "BIDSLayout | None" = None) -> Selection:
+    """Without classes, every matching scan is selected, and faults are listed, not raised.
+
+    A user's `layout`, whose root is `query.bids_dir`, limits the scans to those that it indexes.
+    """
     finding.require_folder(query.bids_dir)
     sidecars = Sidecars(query.bids_dir)
-    scans, class_column, keys = _scans(query, sidecars, with_classes)
+    scans, class_column, keys = _scans(query, sidecars, with_classes, layout)
     covariates = covariates_of(scans, keys, query.labels or query.bids_dir) if keys else None
     if len(scans) > MAX_SCANS:
         raise DataError(f"{len(scans):,} scans match, past the limit of {MAX_SCANS:,}. Select fewer.")
@@ -88,7 +94,9 @@ def select(query: Query, with_classes: bool = True) -> Selection:
     )
 
 
-def _scans(query: Query, sidecars: Sidecars, with_classes: bool) -> tuple[list[Scan], str, dict[str, str]]:
+def _scans(
+    query: Query, sidecars: Sidecars, with_classes: bool, layout: "BIDSLayout | None"
+) -> tuple[list[Scan], str, dict[str, str]]:
     """The scans, the name of the class column, and the covariates' names by key."""
     root, source = query.bids_dir, query.labels or query.bids_dir
     tables = [] if source.is_dir() else records.read_tables(source)
@@ -99,7 +107,11 @@ def _scans(query: Query, sidecars: Sidecars, with_classes: bool) -> tuple[list[S
     else:
         if not query.skip_bids_validation:
             finding.require_dataset(root)
-        scans = choosing.one_kind(finding.find_images(root, query.participant_label), query, sidecars)
+        images = finding.find_images(root, query.participant_label)
+        if layout is not None:
+            indexed = set(layout.get(return_type="filename"))
+            images = [image for image in images if str(image.path.absolute()) in indexed]
+        scans = choosing.one_kind(images, query, sidecars)
     _warn_of_absent(query.participant_label, {scan.subject for scan in scans}, "sub", "--participant-label")
     _warn_of_absent(query.session_label, {scan.session or "" for scan in scans}, "ses", "--session-label")
     one_class = (query.label_column or "").casefold() == "none"
