@@ -15,7 +15,7 @@ from bids_brainsim import BrainSimError, BrainSimulator, Cohort, evaluate
 from bids_brainsim.api.inputs import as_training
 from bids_brainsim.evaluation.audit.holdout import TOO_ALIKE, audit, hold_outs
 from bids_brainsim.evaluation.audit.realism import neighbourhoods
-from bids_brainsim.evaluation.comparison import Generator, GramPool
+from bids_brainsim.evaluation.comparison import GramPool, Refitter
 from bids_brainsim.evaluation.estimates import Estimate, Measured, Metric, auc, bootstrap
 from bids_brainsim.evaluation.results import FIGURES, Evaluation
 from bids_brainsim.models.config import ModelConfig
@@ -183,7 +183,7 @@ def test_splits_are_by_person_and_swap_their_halves():
 
 def test_a_class_too_small_to_hold_out_is_left_out_of_the_accuracies():
     real = training_of(sample(["a", "b"] * 9 + ["c"] * 3, 0))
-    evaluation = audit(real, Generator(ModelConfig("mvn", 3), in_memory), np.random.default_rng(0))
+    evaluation = audit(real, Refitter(ModelConfig("mvn", 3), in_memory), np.random.default_rng(0))
     assert evaluation.design["classes"] == 2
     assert "50% is chance" in evaluation.verdicts["use"].text
     json.dumps(evaluation.to_json(), allow_nan=False)
@@ -192,7 +192,7 @@ def test_a_class_too_small_to_hold_out_is_left_out_of_the_accuracies():
 def test_scans_that_hardly_differ_give_a_reason():
     alike = Cohort(TRAINING.images[[1] + [0] * 19], TRAINING.labels[:20])
     assert (
-        audit(training_of(alike), Generator(ModelConfig("mvn", 1), in_memory), np.random.default_rng(0)).reason
+        audit(training_of(alike), Refitter(ModelConfig("mvn", 1), in_memory), np.random.default_rng(0)).reason
         == TOO_ALIKE
     )
 

@@ -21,9 +21,9 @@ from orders_support import (
 from support import images_in, participants, refusal, sidecars_in, snapshot, synthesize, validator_issues
 
 from bids_brainsim import BrainSimError, BrainSimulator, load_cohort
-from bids_brainsim.models.config import MODELS
 from bids_brainsim.models.covariates.columns import CovariateTable
 from bids_brainsim.models.covariates.distribution import CovariateDistribution
+from bids_brainsim.models.registry import MODELS
 
 THREE = ["--covariates", "age", "sex", "site"]
 

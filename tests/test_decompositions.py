@@ -5,7 +5,7 @@ import pytest
 from orders_support import cohort, fitted
 from support import sidecars_in, synthesize
 
-from bids_brainsim.models.config import MODELS
+from bids_brainsim.models.registry import MODELS
 from bids_brainsim.numerics.ica import ica_mixing
 
 

@@ -12,7 +12,7 @@ from scipy import stats
 from support import volumes
 
 from bids_brainsim.api.inputs import as_training
-from bids_brainsim.evaluation.comparison import Generator, GramPool
+from bids_brainsim.evaluation.comparison import GramPool, Refitter
 from bids_brainsim.evaluation.paper.experiments import SIZES, Experiments
 from bids_brainsim.evaluation.paper.generalization import within_folds
 from bids_brainsim.evaluation.paper.shuffling import shuffled, shuffled_control
@@ -21,12 +21,13 @@ from bids_brainsim.evaluation.paper.vaf import Pair, balanced, pairs_of, scores_
 from bids_brainsim.evaluation.results import Evaluation
 from bids_brainsim.models.config import ModelConfig
 from bids_brainsim.models.paper.model import PaperModel, ScoreModel
+from bids_brainsim.models.registry import model_class
 from bids_brainsim.numerics.matrix import ScanMatrix
 from bids_brainsim.sampling.sampler import in_memory
 
 
 def mvn(n_components):
-    return Generator(ModelConfig("mvn", n_components), in_memory)
+    return Refitter(ModelConfig("mvn", n_components), in_memory)
 
 
 def noise(n_scans):
@@ -75,9 +76,9 @@ def test_vaf_folds_are_by_person():
 @pytest.mark.parametrize("model", ["mvn", "kde"])
 def test_the_gram_matrix_alone_gives_what_the_voxels_do(model):
     real, rows, counts, config = noise(30), np.arange(6, 30), np.array([7, 5]), ModelConfig(model, 8)
-    quick = Generator(config, in_memory).pool(real, rows, counts, np.random.default_rng(1))
+    quick = Refitter(config, in_memory).pool(real, rows, counts, np.random.default_rng(1))
     training, labels = real.subset(rows), np.repeat([0, 1], counts)
-    fitted = ScoreModel(training, config)
+    fitted = ScoreModel(training, config, model_class(config.model).density)
     paper = PaperModel(training.scans.mean, training.scans.combine(fitted.components.weights), fitted.densities(8))
     images = paper.draw(labels, [np.random.default_rng(1)] * len(labels), None)
     np.testing.assert_allclose(quick.gram, GramPool.from_voxels(real, ScanMatrix(images), labels).gram, atol=0.01)

@@ -10,7 +10,7 @@ from scipy import stats
 from support import AFFINE, SHAPE, images_in, refusal, save, sidecars_in, synthesize
 
 from bids_brainsim import BrainSimError
-from bids_brainsim.models.config import MODELS
+from bids_brainsim.models.registry import MODELS
 
 REGION = blob(FRONT) > 0.4
 

@@ -10,7 +10,7 @@ from sklearn.decomposition import PCA
 from sklearn.svm import SVC
 
 from bids_brainsim import BrainSimulator
-from bids_brainsim.models.paper.densities import DENSITIES, botev_bandwidth
+from bids_brainsim.models.paper.densities import IndependentNormal, KernelDensity, botev_bandwidth
 from bids_brainsim.numerics import svm
 from bids_brainsim.numerics.folds import assign_folds
 from bids_brainsim.numerics.matrix import ScanMatrix
@@ -73,7 +73,7 @@ def test_bandwidth_exists_for_tiny_samples(values):
 def test_kde_draws_follow_scipys_kernel_density():
     rng = np.random.default_rng(0)
     values = rng.gamma(2, size=300)
-    drawn = DENSITIES["kde"].fit(values[:, None]).transform(rng.standard_normal((20_000, 1)))[:, 0]
+    drawn = KernelDensity.fit(values[:, None]).transform(rng.standard_normal((20_000, 1)))[:, 0]
     reference = stats.gaussian_kde(values, botev_bandwidth(values) / values.std(ddof=1)).resample(20_000, seed=1)[0]
     assert stats.ks_2samp(drawn, reference).statistic < 0.015
 
@@ -81,7 +81,7 @@ def test_kde_draws_follow_scipys_kernel_density():
 def test_gaussian_ignores_correlation():
     rng = np.random.default_rng(0)
     scores = rng.multivariate_normal([1, -1], [[4, 1.8], [1.8, 1]], 2000)
-    drawn = DENSITIES["gaussian"].fit(scores).transform(rng.standard_normal((20_000, 2)))
+    drawn = IndependentNormal.fit(scores).transform(rng.standard_normal((20_000, 2)))
     np.testing.assert_allclose(np.cov(drawn.T), np.diag(scores.var(0)), atol=0.1)
 
 

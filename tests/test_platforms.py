@@ -15,7 +15,7 @@ from bids_brainsim import __version__
 from bids_brainsim.cli.descriptor import REPEATS, descriptor
 from bids_brainsim.cli.entrypoint import as_owner_of_output
 from bids_brainsim.cli.parser import build_parser, parse
-from bids_brainsim.report.references import PAPER
+from bids_brainsim.report.methods import PAPER
 
 ROOT = Path(__file__).parents[1]
 DESCRIPTOR = ROOT / "descriptor.json"

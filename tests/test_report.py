@@ -20,8 +20,8 @@ from support import AFFINE, SHAPE, make_dataset, snapshot, synthesize, volumes
 
 from bids_brainsim.evaluation.results import FIGURES, Evaluation
 from bids_brainsim.io.nifti.grid import Grid
-from bids_brainsim.models.config import MODELS
-from bids_brainsim.models.paper.selection import ComponentChoice
+from bids_brainsim.models.interface import ComponentChoice
+from bids_brainsim.models.registry import MODELS
 from bids_brainsim.numerics.geometry import Geometry
 from bids_brainsim.report.colours import DIVERGING, HEAT, Scale
 from bids_brainsim.report.documents import write_documents

@@ -10,7 +10,7 @@ from orders_support import FRONT, blob, cohort, dataset_with_covariates, fitted,
 from support import images_in, participants, refusal, run, snapshot, synthesize
 
 from bids_brainsim import BrainSimError, BrainSimulator
-from bids_brainsim.models.config import MODELS
+from bids_brainsim.models.registry import MODELS
 
 DATA = Path(__file__).with_name("data")
 KEPT = DATA / "v1-calibrated.npz"

@@ -10,7 +10,7 @@ from sklearn.exceptions import NotFittedError
 from support import AFFINE, LABELS, images_in, participants, scan_path, synthesize, volumes
 
 from bids_brainsim import BrainSimError, BrainSimulator, load_cohort
-from bids_brainsim.models.config import MODELS
+from bids_brainsim.models.registry import MODELS
 
 every_model = pytest.mark.parametrize("model", MODELS)
 

@@ -16,11 +16,12 @@ from bids_brainsim.api.form import Form
 from bids_brainsim.api.inputs import as_training, text_columns
 from bids_brainsim.arrays import Array
 from bids_brainsim.errors import UsageError
-from bids_brainsim.io.model_file.saved import SavedModel
+from bids_brainsim.io.model_file.archive import SavedModel
 from bids_brainsim.models.config import ModelConfig
 from bids_brainsim.models.covariates.columns import split_type
-from bids_brainsim.models.fitted import fit_cohort_model, warn_if_alike
+from bids_brainsim.models.fitted import fit_cohort_model
 from bids_brainsim.numerics.batches import new_seed
+from bids_brainsim.progress import log
 from bids_brainsim.resources import available_cpus
 from bids_brainsim.sampling.guard import CopyGuard
 from bids_brainsim.sampling.request import Design, PlantedEffect, Request
@@ -75,7 +76,8 @@ class BrainSimulator(BaseEstimator):
         given = training.classes if y is None else np.unique(np.asarray(y)).tolist()
         labels = sorted(given, key=lambda label: training.classes.index(str(label)))
         saved = SavedModel(fit_cohort_model(training, config), labels, form.grid, form.blank)
-        warn_if_alike(saved.cohort_model)
+        for warning in saved.cohort_model.warnings():
+            log.warning("%s", warning)
         return self._adopt(saved, seed, CopyGuard.of(training))
 
     def sample(

@@ -6,7 +6,8 @@ from typing import Any
 
 from bids_brainsim.cli import values
 from bids_brainsim.io.bids.query import NORMALIZATIONS, Query
-from bids_brainsim.models.config import DECOMPOSITIONS, MODELS
+from bids_brainsim.models.config import DECOMPOSITIONS
+from bids_brainsim.models.registry import MODELS
 from bids_brainsim.version import __version__
 
 # Other BIDS Apps' names for the same options. They work, but --help does not list them.

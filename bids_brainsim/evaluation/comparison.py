@@ -6,8 +6,8 @@ import numpy as np
 
 from bids_brainsim.arrays import Array
 from bids_brainsim.models.config import ModelConfig
-from bids_brainsim.models.fitted import fit_cohort_model
-from bids_brainsim.models.paper.model import ScoreModel
+from bids_brainsim.models.fitted import CohortModel, fit_cohort_model
+from bids_brainsim.models.registry import model_class
 from bids_brainsim.models.training import TrainingSet
 from bids_brainsim.numerics.matrix import ScanMatrix
 from bids_brainsim.sampling.request import Request
@@ -94,13 +94,31 @@ class Comparison:
 
 
 @dataclass(frozen=True)
-class Generator:
-    """Refits the run's recipe to some of the real scans, and draws from the result."""
+class Refitter:
+    """Fits the run's model again to some of the real scans, and draws from the result.
+
+    Parameters
+    ----------
+    config : ModelConfig
+        The model and its options.
+    allocate : callable
+        Makes the empty float32 matrix, of a given shape, that holds the draws.
+    """
 
     config: ModelConfig
     allocate: Allocate
 
-    def with_components(self, n_components: int | str) -> "Generator":
+    @property
+    def most_components(self) -> int | None:
+        """The highest L worth trying, or None if every L is."""
+        return model_class(self.config.model).most_components
+
+    def for_audit(self, cohort_model: CohortModel) -> "Refitter":
+        """The refitter whose models reveal as much as `cohort_model`, the one that is published."""
+        return self.with_components(cohort_model.n_components) if cohort_model.model.audit_holds_components else self
+
+    def with_components(self, n_components: int | str) -> "Refitter":
+        """This refitter at another L."""
         return replace(self, config=replace(self.config, n_components=n_components))
 
     def draw(self, training: TrainingSet, counts: Array, rng: np.random.Generator) -> tuple[ScanMatrix, Array, int]:
@@ -112,13 +130,12 @@ class Generator:
 
     def pool(self, real: TrainingSet, rows: Array, counts: Array, rng: np.random.Generator) -> GramPool:
         """All of `real`, and synthetic scans from a model fitted to its `rows`."""
-        gram, config = real.scans.gram, self.config.within(len(rows))
-        if not config.is_paper_model or config.decomposition != "pca" or config.standardize or real.covariates:
-            return GramPool.from_voxels(real, *self.draw(real.subset(rows), counts, rng)[:2])
-        # Such a model's images are weighted sums of the real scans, but for clipping, so no voxel is needed.
-        model, labels = ScoreModel(real.subset(rows), config), np.repeat(np.arange(len(counts)), counts)
-        n_components = model.choose().n_components
-        weights = model.draw(n_components, labels, rng) @ model.components.first(n_components).weights
-        weights += (1 - weights.sum(1, keepdims=True)) / len(rows)
+        gram = real.scans.gram  # Computed first, so that the subset shares it.
+        training, config = real.subset(rows), self.config.within(len(rows))
+        labels = np.repeat(np.arange(len(counts)), counts)
+        weights = None if real.covariates else model_class(config.model).draw_weights(training, config, labels, rng)
+        if weights is None:
+            return GramPool.from_voxels(real, *self.draw(training, counts, rng)[:2])
+        # The images are `weights @ scans`, but for clipping, so their inner products follow from the Gram matrix.
         cross = weights @ gram[rows]
         return GramPool.of(real, cross, cross[:, rows] @ weights.T, labels)

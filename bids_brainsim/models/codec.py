@@ -12,6 +12,7 @@ from bids_brainsim.arrays import Array
 
 # Version 1 of the file names classes and fields as they were then called.
 STORED_AS = {"CohortModel": "Population", "ModelConfig": "Recipe", "ComponentChoice": "Choice", "config": "recipe"}
+STORED_AS |= dict.fromkeys(("MultivariateNormalModel", "KernelDensityModel", "IndependentNormalModel"), "PaperModel")
 
 
 def encode(value: object) -> tuple[Any, dict[str, Array]]:
@@ -46,7 +47,7 @@ def decode(tree: Any, arrays: Mapping[str, Array], types: Mapping[str, type]) ->
         return arrays[tree["array"]]
     return types[tree["type"]](
         **{
-            name.replace("recipe", "config"): decode(part, arrays, types)
+            name.replace("recipe", "config").replace("eigenbrains", "components"): decode(part, arrays, types)
             for name, part in tree.items()
             if name != "type"
         }

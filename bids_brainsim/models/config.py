@@ -4,23 +4,23 @@ from dataclasses import dataclass, replace
 from numbers import Integral
 
 from bids_brainsim.errors import UsageError, listing
-
-PAPER_MODELS = ("mvn", "kde", "gaussian")
-MODELS = ("calibrated", *PAPER_MODELS)
+from bids_brainsim.models.registry import CLASSES, MODELS
 
 DECOMPOSITIONS = ("pca", "ica")
 
 
 @dataclass(frozen=True)
 class ModelConfig:
+    """The values of --model, -L, --decomposition and --standardize."""
+
     model: str = MODELS[0]
     n_components: int | str = "auto"
     decomposition: str = DECOMPOSITIONS[0]
     standardize: bool = False
 
     def __post_init__(self) -> None:
-        if self.model not in MODELS:
-            raise UsageError(f"There is no model {self.model!r}. Choose from {listing(MODELS)}.")
+        if self.model not in CLASSES:
+            raise UsageError(f"There is no model {self.model!r}. Choose from {listing(CLASSES)}.")
         if self.decomposition not in DECOMPOSITIONS:
             raise UsageError(
                 f"There is no decomposition {self.decomposition!r}. Choose from {listing(DECOMPOSITIONS)}."
@@ -29,12 +29,8 @@ class ModelConfig:
         if not counted and self.n_components not in ("auto", "all"):
             raise UsageError(f"L must be auto, all or a whole number above 0, not {self.n_components!r}.")
 
-    @property
-    def is_paper_model(self) -> bool:
-        return self.model in PAPER_MODELS
-
     def most_components(self, n_scans: int) -> int:
-        """The highest L that this recipe may use on so many scans."""
+        """The highest L that these options allow on so many scans."""
         if isinstance(self.n_components, str):
             return n_scans - 1
         if self.n_components >= n_scans:
@@ -42,7 +38,7 @@ class ModelConfig:
         return int(self.n_components)
 
     def within(self, n_scans: int) -> "ModelConfig":
-        """This recipe for a part of the cohort, which may allow fewer components."""
+        """These options for a part of the cohort, which may allow fewer components."""
         if isinstance(self.n_components, str):
             return self
         return replace(self, n_components=min(self.n_components, n_scans - 1))

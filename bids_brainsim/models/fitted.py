@@ -1,37 +1,20 @@
 """A fitted model of a cohort, whichever kind it is."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Protocol
 
 import numpy as np
 
 from bids_brainsim.arrays import Array
-from bids_brainsim.models.calibrated.limits import Limits
-from bids_brainsim.models.calibrated.model import CalibratedModel, fit_calibrated
+from bids_brainsim.errors import listing
 from bids_brainsim.models.codec import digest_of, encode
 from bids_brainsim.models.config import ModelConfig
 from bids_brainsim.models.covariates.columns import Column
 from bids_brainsim.models.covariates.conditioning import Conditioning, condition
-from bids_brainsim.models.paper.model import fit_paper_model
-from bids_brainsim.models.paper.selection import ComponentChoice
+from bids_brainsim.models.interface import AS_REQUESTED, ComponentChoice, ImageModel
+from bids_brainsim.models.registry import model_class
 from bids_brainsim.models.training import TrainingSet
 from bids_brainsim.numerics.geometry import Geometry
-from bids_brainsim.progress import log
-
-
-class ImageModel(Protocol):
-    @property
-    def mean(self) -> Array:
-        """(voxels,)."""
-
-    @property
-    def eigenbrains(self) -> Array:
-        """(L, voxels)."""
-
-    def draw(self, labels: Array, streams: Sequence[np.random.Generator], shifts: Array | None) -> Array:
-        """One batch, (draws, voxels). Each image depends only on its class, its stream and what `shifts` adds to it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,19 +55,39 @@ class CohortModel:
         """Identifies the fitted values."""
         return digest_of(*encode((self.classes, self.geometry, self.nonnegative, self.model, self.conditioning)))
 
+    @property
+    def rule_sentence(self) -> str:
+        """How L was chosen."""
+        return {AS_REQUESTED: "L was set by the user.", **self.model.rules}[self.choice.rule]
+
+    def dropped(self) -> list[str]:
+        """A sentence on each thing in the scans that the fit left out of the images."""
+        names = listing(self.conditioning.without_effect if self.conditioning else [], 30)
+        idle = [f"No effect beyond chance was found for {names}, so none is in the images."] if names else []
+        return self.model.dropped() + idle
+
+    def warnings(self) -> list[str]:
+        """Every warning on the fit. They follow from the state, so a saved model has them too."""
+        caution = self.model.caution.format(model=self.config.model)
+        return ([caution] if caution else []) + self.dropped()
+
 
 def fit_cohort_model(training: TrainingSet, config: ModelConfig) -> CohortModel:
+    """Fit the covariates' effects, if any, and then the chosen model to what they leave.
+
+    Parameters
+    ----------
+    training : TrainingSet
+        The real scans.
+    config : ModelConfig
+        The model and its options.
+
+    Returns
+    -------
+    CohortModel
+        Nothing is logged: the caller shows its `warnings()`.
+    """
     conditioning, adjusted = condition(training, training.covariates) if training.covariates else (None, training)
-    model: ImageModel
-    if config.is_paper_model:
-        model, choice = fit_paper_model(adjusted, config)
-    else:
-        model, choice = fit_calibrated(adjusted, config, Limits.of(training))
+    model, choice = model_class(config.model).fit(adjusted, config, training)
     cohort = (training.classes, tuple(training.class_sizes.tolist()), training.geometry, training.nonnegative)
     return CohortModel(config, *cohort, model, choice, conditioning)
-
-
-def warn_if_alike(cohort_model: CohortModel) -> None:
-    model = cohort_model.model
-    if isinstance(model, CalibratedModel) and len(model.offsets) > 1 and not model.offsets.any():
-        log.warning("The classes do not differ beyond chance in these scans, so their synthetic means are the same.")

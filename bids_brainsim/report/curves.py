@@ -7,7 +7,7 @@ import numpy as np
 
 from bids_brainsim.arrays import Array
 from bids_brainsim.evaluation.maps import ReportMaps
-from bids_brainsim.models.paper.selection import ComponentChoice
+from bids_brainsim.models.interface import ComponentChoice
 from bids_brainsim.report.charts import Chart, Line
 from bids_brainsim.report.run_info import cohorts_of
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from bids_brainsim.evaluation.results import Evaluation
 from bids_brainsim.models.fitted import CohortModel
-from bids_brainsim.report import references as works
+from bids_brainsim.models.interface import Reference
 from bids_brainsim.report.run_info import RunInfo
 from bids_brainsim.report.wording import SOFTWARE, by_class, counted, escaped, grid_of, images_of
 
@@ -20,35 +20,66 @@ _DECOMPOSITIONS = {
     "pca": "principal component analysis",
     "ica": "principal component analysis, then FastICA on as many leading components as had a stable solution",
 }
-_MODELS = {
-    "calibrated": "Class differences were kept only where a permutation test supported them, and both they and the "
-    "eigenbrains were denoised by empirical Bayes. The scores of each class were modelled by smooth marginal "
-    "densities and a Gaussian copula. The remaining variance was added as random misregistration and noise with the "
-    "cohort's voxelwise variance, skewness and spatial spectrum.",
-    "mvn": "The scores of each class were modelled as a multivariate normal distribution with a shrunk covariance "
-    f"({works.SHRINKAGE.citation}).",
-    "kde": "The scores of each class were modelled one component at a time, by a Gaussian kernel density with the "
-    f"diffusion bandwidth ({works.BANDWIDTH.citation}).",
-    "gaussian": "The scores of each class were modelled as an independent normal distribution for each component.",
-}
-_RULES = {
-    "the detail budget": "L was the highest at which the denoised eigenbrains held at most 2% of any typical person's "
-    "own variation, and at least 1.",
-    "as requested": "L was set by the user.",
-    "held-out likelihood": "L was chosen to maximize the likelihood of held-out people.",
-    "the paper's accuracy rule": "L was the highest candidate at which a linear support vector machine told the "
-    "synthetic classes apart as accurately as the real ones, within one standard deviation, or else the closest.",
-}
+
+PAPER = Reference(
+    "Martinez-Murcia et al.",
+    2017,
+    "Functional brain imaging synthesis based on image decomposition and kernel modeling: "
+    "application to neurodegenerative diseases",
+    "Frontiers in Neuroinformatics 11, 65",
+    "https://doi.org/10.3389/fninf.2017.00065",
+)
+BIDS_APPS = Reference(
+    "Gorgolewski et al.",
+    2017,
+    "BIDS Apps: improving ease of use, accessibility, and reproducibility of neuroimaging data analysis methods",
+    "PLOS Computational Biology 13, e1005209",
+    "https://doi.org/10.1371/journal.pcbi.1005209",
+)
+NIPYPE = Reference(
+    "Gorgolewski et al.",
+    2011,
+    "Nipype: a flexible, lightweight and extensible neuroimaging data processing framework in Python",
+    "Frontiers in Neuroinformatics 5, 13",
+    "https://doi.org/10.3389/fninf.2011.00013",
+)
+NILEARN = Reference(
+    "Abraham et al.",
+    2014,
+    "Machine learning for neuroimaging with scikit-learn",
+    "Frontiers in Neuroinformatics 8, 14",
+    "https://doi.org/10.3389/fninf.2014.00014",
+)
+PRECISION = Reference(
+    "Kynkäänniemi et al.",
+    2019,
+    "Improved precision and recall metric for assessing generative models",
+    "Advances in Neural Information Processing Systems 32",
+    "https://arxiv.org/abs/1904.06991",
+)
+COVERAGE = Reference(
+    "Naeem et al.",
+    2020,
+    "Reliable fidelity and diversity metrics for generative models",
+    "International Conference on Machine Learning",
+    "https://arxiv.org/abs/2002.09797",
+)
+MEMBERSHIP = Reference(
+    "Homer et al.",
+    2008,
+    "Resolving individuals contributing trace amounts of DNA to highly complex mixtures using high-density SNP "
+    "genotyping microarrays",
+    "PLoS Genetics 4, e1000167",
+    "https://doi.org/10.1371/journal.pgen.1000167",
+)
+REFERENCES = (PAPER, BIDS_APPS, NIPYPE, NILEARN, PRECISION, COVERAGE, MEMBERSHIP)
 
 
 class Methods(NamedTuple):
     """`paragraph` is plain text."""
 
     paragraph: str
-
-    @property
-    def references(self) -> list[works.Reference]:
-        return [work for work in works.REFERENCES if work.citation in self.paragraph]
+    references: list[Reference]
 
     def markdown(self) -> str:
         listed = "".join(f"- {work.entry} <{work.link}>\n" for work in self.references)
@@ -56,6 +87,7 @@ class Methods(NamedTuple):
 
 
 def methods_of(run_info: RunInfo) -> Methods:
+    """The methods text of a run."""
     sentences = [
         *_source(run_info),
         *_model(run_info.cohort_model),
@@ -64,18 +96,16 @@ def methods_of(run_info: RunInfo) -> Methods:
         *_audit(run_info.evaluation),
         *_experiments(run_info.evaluation),
     ]
-    return Methods(" ".join(sentences))
-
-
-def rule_sentence(cohort_model: CohortModel) -> str:
-    return _RULES[cohort_model.choice.rule]
+    paragraph = " ".join(sentences)
+    works = (*REFERENCES, *run_info.cohort_model.model.references)
+    return Methods(paragraph, sorted(work for work in works if work.citation in paragraph))
 
 
 def _source(run_info: RunInfo) -> Iterator[str]:
     cohort_model = run_info.cohort_model
     yield (
-        f"Synthetic images were made with {SOFTWARE}, a BIDS App ({works.BIDS_APPS.citation}) built on Nipype "
-        f"({works.NIPYPE.citation}) that implements and extends eigenbrain synthesis ({works.PAPER.citation})."
+        f"Synthetic images were made with {SOFTWARE}, a BIDS App ({BIDS_APPS.citation}) built on Nipype "
+        f"({NIPYPE.citation}) that implements and extends eigenbrain synthesis ({PAPER.citation})."
     )
     sizes = by_class(cohort_model.sizes.items())
     classes = f"{len(cohort_model.classes)} classes ({sizes})" if len(cohort_model.classes) > 1 else "one class"
@@ -94,8 +124,8 @@ def _model(cohort_model: CohortModel) -> Iterator[str]:
         f"The {config.model} model was fitted, with L = {counted(cohort_model.n_components, 'eigenbrain')} from "
         f"{_DECOMPOSITIONS[config.decomposition]}."
     )
-    yield rule_sentence(cohort_model)
-    yield _MODELS[config.model]
+    yield cohort_model.rule_sentence
+    yield cohort_model.model.methods
 
 
 def _drawing(run_info: RunInfo) -> Iterator[str]:
@@ -119,8 +149,8 @@ def _audit(evaluation: Evaluation) -> Iterator[str]:
     yield (
         f"Realism was measured by the ratio of synthetic to real variance ({evaluation.variance_ratio:.2f}), by the "
         f"area under the ROC curve (AUC) of a random forest that told synthetic from real images "
-        f"({evaluation.detection_auc:.2f}), by precision and recall ({works.PRECISION.citation}), and by density and "
-        f"coverage ({works.COVERAGE.citation})."
+        f"({evaluation.detection_auc:.2f}), by precision and recall ({PRECISION.citation}), and by density and "
+        f"coverage ({COVERAGE.citation})."
     )
     if trained := figures.get("accuracy_trained_on_synthetic"):
         yield (
@@ -131,7 +161,7 @@ def _audit(evaluation: Evaluation) -> Iterator[str]:
     yield (
         f"Membership of the training set could be inferred with an AUC of {evaluation.membership_auc:.2f} from the "
         f"synthetic images alone, and {by_mean:.2f} from their means given a reference cohort (after "
-        f"{works.MEMBERSHIP.citation})."
+        f"{MEMBERSHIP.citation})."
     )
 
 
@@ -139,8 +169,8 @@ def _experiments(evaluation: Evaluation) -> Iterator[str]:
     if not evaluation.experiments:
         return
     yield (
-        f"Following the original validation ({works.PAPER.citation}), each class's real and synthetic images were "
-        f"compared by voxelwise t-tests in Nilearn ({works.NILEARN.citation}), Bonferroni-corrected at p < 0.05."
+        f"Following the original validation ({PAPER.citation}), each class's real and synthetic images were "
+        f"compared by voxelwise t-tests in Nilearn ({NILEARN.citation}), Bonferroni-corrected at p < 0.05."
     )
     if evaluation.experiments["real"]:
         yield (

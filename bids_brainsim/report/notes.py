@@ -4,18 +4,11 @@ from collections.abc import Iterator
 
 from bids_brainsim.errors import listing
 from bids_brainsim.io.derivatives.dataset import truth_path
-from bids_brainsim.models.fitted import CohortModel
 from bids_brainsim.sampling.sampler import Sampler
 
 
 def notes_on(sampler: Sampler, from_saved: bool) -> tuple[str, ...]:
     return tuple(_sentences(sampler, from_saved))
-
-
-def idle_covariates(cohort_model: CohortModel) -> str:
-    """A sentence on the covariates that change no image, or "" if all do."""
-    names = cohort_model.conditioning.without_effect if cohort_model.conditioning else []
-    return f"No effect beyond chance was found for {listing(names, 30)}, so none is in the images." if names else ""
 
 
 def _sentences(sampler: Sampler, from_saved: bool) -> Iterator[str]:
@@ -25,8 +18,7 @@ def _sentences(sampler: Sampler, from_saved: bool) -> Iterator[str]:
     if columns:
         names = listing((column.name for column in columns), len(columns))
         yield f"Images were conditioned on covariates ({names}), whose linear effects were tested and denoised."
-    if idle := idle_covariates(sampler.cohort_model):
-        yield idle
+    yield from sampler.cohort_model.dropped()
     if request.design:
         yield "The subjects were those of a design table."
     elif columns:

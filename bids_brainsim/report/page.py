@@ -7,7 +7,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from bids_brainsim.evaluation.maps import ReportMaps
 from bids_brainsim.report import curves, wording
-from bids_brainsim.report.methods import Methods, rule_sentence
+from bids_brainsim.report.methods import Methods
 from bids_brainsim.report.metrics import rows_by_topic
 from bids_brainsim.report.panels import MOST_PAIRS, Panels
 from bids_brainsim.report.run_info import RunInfo
@@ -34,7 +34,7 @@ def page(run_info: RunInfo, report_maps: ReportMaps, methods: Methods) -> str:
         curves=curves,
         panels=Panels(run_info, report_maps),
         topics=rows_by_topic(evaluation),
-        rule=rule_sentence(cohort_model),
+        rule=cohort_model.rule_sentence,
         pairs=_pictured_pairs(evaluation.experiments or {}),
     )
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from bids_brainsim.errors import DataError
 from bids_brainsim.evaluation.audit.holdout import audit
-from bids_brainsim.evaluation.comparison import Generator
+from bids_brainsim.evaluation.comparison import Refitter
 from bids_brainsim.evaluation.maps import ReportMaps, report_maps_of
 from bids_brainsim.evaluation.results import Evaluation
 from bids_brainsim.io.nifti.matrix import DiskMatrix
@@ -47,12 +47,10 @@ def evaluate(run: Run, plan: Plan, fitted: Fitted) -> Approved:
 def _gather(run: Run, plan: Plan, fitted: Fitted) -> tuple[Evaluation, ReportMaps]:
     settings, cohort_model = run.settings, fitted.cohort_model
     real, rng = real_cohort(run, plan, fitted.source), np.random.default_rng(settings.seed)
-    generator = Generator(
+    generator = Refitter(
         cohort_model.config, partial(DiskMatrix, folder=run.scratch) if plan.budget.on_disk else in_memory
     )
-    # The paper's rule for L is noisy, and a refit that chose fewer would hide what the published model reveals.
-    audited = generator.with_components(cohort_model.n_components) if cohort_model.config.is_paper_model else generator
-    evaluation = audit(real, audited, rng)
+    evaluation = audit(real, generator.for_audit(cohort_model), rng)
     report_maps = report_maps_of(Sampler(cohort_model, settings.seed, fitted.guard), real, settings.nprocs)
     if settings.evaluate == "quick":
         return evaluation, report_maps

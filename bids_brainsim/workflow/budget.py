@@ -8,6 +8,7 @@ from bids_brainsim.io.bids.preparation import prepare
 from bids_brainsim.io.bids.selection import Selection
 from bids_brainsim.io.derivatives.staging import staged_bytes
 from bids_brainsim.io.files import free_bytes, nearest_existing, require_free_space, size_of
+from bids_brainsim.models.registry import model_class
 from bids_brainsim.numerics.matrix import BLOCK_VOXELS
 from bids_brainsim.resources import MEGABYTE
 from bids_brainsim.workflow.run import KEPT
@@ -21,8 +22,6 @@ COHORT_SHARE = 0.5
 PAIR_BYTES = 48
 # One scan and its working copies, for each voxel of the grid.
 VOXEL_BYTES = 16
-# The maps that fitting the default model holds at once.
-CALIBRATED_VOXEL_BYTES = 250
 # Needs this small are never refused: BASE_BYTES is not that exact.
 SLACK_BYTES = 64 * MEGABYTE
 # A subject is two folders, a sidecar and an image, each of at least a block.
@@ -44,7 +43,7 @@ def plan_storage(settings: Settings, selection: Selection, scratch: Path) -> Bud
     _require_memory(settings.mem_mb, VOXEL_BYTES * n_voxels, f"Scans of {n_voxels:,} voxels", "resample them")
     image_bytes = _image_bytes(selection)
     cohort_bytes = n_scans * image_bytes
-    model_bytes = 0 if settings.config.is_paper_model else CALIBRATED_VOXEL_BYTES * n_voxels
+    model_bytes = model_class(settings.config.model).working_bytes(n_voxels)
     fits = cohort_bytes <= COHORT_SHARE * (settings.mem_mb * MEGABYTE - BASE_BYTES - model_bytes)
     on_disk = settings.analysis_level == "group" and not fits
     # The prepared scans, and the matrix made of them. A work folder may hold the former already.

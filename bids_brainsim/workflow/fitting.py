@@ -7,7 +7,7 @@ from bids_brainsim.arrays import Array
 from bids_brainsim.io.bids.preparation import checked_mask
 from bids_brainsim.io.nifti.matrix import stack
 from bids_brainsim.io.nifti.survey import geometry_of
-from bids_brainsim.models.fitted import CohortModel, fit_cohort_model, warn_if_alike
+from bids_brainsim.models.fitted import CohortModel, fit_cohort_model
 from bids_brainsim.models.training import TrainingSet
 from bids_brainsim.progress import log
 from bids_brainsim.sampling.guard import CopyGuard
@@ -16,10 +16,6 @@ from bids_brainsim.workflow.keys import key_of
 from bids_brainsim.workflow.reading import Plan, Prepared
 from bids_brainsim.workflow.run import Run
 
-PAPER_MODEL_WARNING = (
-    "Unlike the default model, %s can reveal who was in the cohort, turns chance class differences into real ones, "
-    "and gives images that are easily told from real scans. Use it to reproduce the paper, not to share or benchmark."
-)
 # The matrix is too large to hand from node to node. The nodes that need it all run in the submitting process.
 _COHORTS: WeakKeyDictionary[Run, TrainingSet] = WeakKeyDictionary()
 
@@ -49,18 +45,17 @@ def fit(run: Run, plan: Plan, prepared: list[Prepared]) -> Fitted:
     who = [(item.scan.subject, item.scan.label) for item in selection.readable]
     key = key_of("fit", source.keys, who, source.mask, selection.grid.key(), selection.covariates, config)
 
-    if config.is_paper_model:
-        log.warning(PAPER_MODEL_WARNING, config.model)
-
     def compute() -> Fitted:
         log.info("Fitting the %s model to %d scans of %d voxels.", config.model, len(who), source.mask.sum())
         training = real_cohort(run, plan, source)
         cohort_model = fit_cohort_model(training, config)
-        warn_if_alike(cohort_model)
         cohort_model.digest  # noqa: B018  Computed once here, not by every chunk.
         return Fitted(cohort_model, CopyGuard.of(training), source, key)
 
-    return run.once(key, "fitted model", compute)
+    fitted = run.once(key, "fitted model", compute)
+    for warning in fitted.cohort_model.warnings():
+        log.warning("%s", warning)
+    return fitted
 
 
 def real_cohort(run: Run, plan: Plan, source: Source) -> TrainingSet:

@@ -10,7 +10,7 @@ from bids_brainsim.evaluation.maps import report_maps_of
 from bids_brainsim.io.bids.classes import unused_class_column
 from bids_brainsim.io.bids.image_type import UNKNOWN_SUFFIX, ImageType
 from bids_brainsim.io.files import nearest_existing
-from bids_brainsim.io.model_file.saved import SavedModel
+from bids_brainsim.io.model_file.archive import SavedModel
 from bids_brainsim.models.fitted import CohortModel
 from bids_brainsim.progress import log
 from bids_brainsim.sampling.sampler import Sampler
@@ -44,7 +44,7 @@ def saving_model(settings: Settings, approved: Approved) -> Iterator[None]:
     if path is None:
         yield
         return
-    saved = SavedModel(cohort_model, list(cohort_model.classes), brief.grid, kind=brief.kind)
+    saved = SavedModel(cohort_model, list(cohort_model.classes), brief.grid, image_type=brief.kind)
     pending = path.with_name(f".{path.name}.pending")
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
@@ -66,8 +66,10 @@ def restore(run: Run) -> Approved:
     if settings.evaluate == "full" and not saved.evaluation.experiments:
         raise UsageError(f"--evaluate full needs the real scans, and {path} was saved without it. Leave it out.")
     log.info("Loaded a %s model of %d scans: %s.", cohort_model.config.model, sum(cohort_model.class_sizes), saved.grid)
+    for warning in cohort_model.warnings():
+        log.warning("%s", warning)
     budget = Budget(4 * cohort_model.n_voxels, on_disk=False)
-    kind = saved.kind or _unknown_kind(cohort_model)
+    kind = saved.image_type or _unknown_kind(cohort_model)
     brief = brief_for(settings, kind, saved.grid, cohort_model.sizes, cohort_model.columns, budget)
     require_privacy(saved.evaluation, settings.max_membership_auc)
     report_maps = (

@@ -8,9 +8,9 @@ from bids_brainsim.io.derivatives.dataset import Derivatives
 from bids_brainsim.io.text import write_json
 from bids_brainsim.numerics.batches import Batch, batches
 from bids_brainsim.parallel import thread_map
-from bids_brainsim.progress import log, track
+from bids_brainsim.progress import track
 from bids_brainsim.report.documents import write_documents
-from bids_brainsim.report.notes import idle_covariates, notes_on
+from bids_brainsim.report.notes import notes_on
 from bids_brainsim.report.run_info import RunInfo
 from bids_brainsim.sampling.sampler import Sampler
 from bids_brainsim.workflow.auditing import Approved
@@ -22,8 +22,6 @@ from bids_brainsim.workflow.saving import saving_model
 def stage(run: Run, approved: Approved) -> Derivatives:
     """Open the staging folder. Only an approved model gets here, so a refused one leaves no image on disk."""
     settings, brief, cohort_model = run.settings, approved.brief, approved.cohort_model
-    if idle := idle_covariates(cohort_model):
-        log.warning("%s", idle)
     effects = tuple(effect.within(cohort_model.geometry.mask.ravel()) for effect in brief.request.effects)
     sampler = Sampler(cohort_model, settings.seed, approved.guard, replace(brief.request, effects=effects))
     if settings.save_model:

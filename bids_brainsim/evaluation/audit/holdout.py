@@ -10,7 +10,7 @@ from bids_brainsim.evaluation.audit.privacy import privacy
 from bids_brainsim.evaluation.audit.realism import realism
 from bids_brainsim.evaluation.audit.reference import Reference
 from bids_brainsim.evaluation.audit.use import use
-from bids_brainsim.evaluation.comparison import Comparison, Generator, GramPool
+from bids_brainsim.evaluation.comparison import Comparison, GramPool, Refitter
 from bids_brainsim.evaluation.estimates import Measured, Metric
 from bids_brainsim.evaluation.results import FIGURES, RATIOS, TWO_SIDED, Evaluation
 from bids_brainsim.models.training import FEWEST_PEOPLE, TrainingSet
@@ -25,7 +25,7 @@ AMPLE_VALUES = 2**26
 TOO_ALIKE = "Too few of the real scans differ from one another."
 
 
-def audit(real: TrainingSet, generator: Generator, rng: np.random.Generator) -> Evaluation:
+def audit(real: TrainingSet, generator: Refitter, rng: np.random.Generator) -> Evaluation:
     n_people = real.n_people
     # One split of a small cohort is noisy, and more are cheap.
     splits = hold_outs(real, 3 if n_people < 100 else 2 if n_people < 200 else 1, rng)
@@ -42,7 +42,7 @@ def audit(real: TrainingSet, generator: Generator, rng: np.random.Generator) -> 
 
 
 def _audit_split(
-    real: TrainingSet, generator: Generator, members: Array, unseen: Array, rng: np.random.Generator
+    real: TrainingSet, generator: Refitter, members: Array, unseen: Array, rng: np.random.Generator
 ) -> tuple[dict[str, Measured], dict[str, int]]:
     training = real.subset(members)
     # More than the members, so that the draws span whatever the model has kept of them; twice as many if that is cheap.

@@ -7,12 +7,11 @@ import numpy as np
 
 from bids_brainsim.errors import DataError
 from bids_brainsim.evaluation.audit.realism import correlation
-from bids_brainsim.evaluation.comparison import Generator, GramPool
+from bids_brainsim.evaluation.comparison import GramPool, Refitter
 from bids_brainsim.evaluation.paper.generalization import within_folds
 from bids_brainsim.evaluation.paper.shuffling import shuffled_control
 from bids_brainsim.evaluation.paper.tmaps import TMap, dice, t_map
 from bids_brainsim.evaluation.paper.vaf import Pair, Rows, balanced, pairs_of, vaf, vaf_rows
-from bids_brainsim.models.calibrated.structure import MOST_COMPONENTS
 from bids_brainsim.models.paper.selection import PAPER_PER_CLASS
 from bids_brainsim.models.training import TrainingSet
 from bids_brainsim.numerics.folds import at_most
@@ -27,10 +26,10 @@ COMPONENTS = (2, 4, 8, 16, 32, 64, 128, 256)
 class Experiments:
     """`run` gives the tables. Afterwards `t_maps` holds the real and synthetic map of each pair of classes."""
 
-    def __init__(self, real: TrainingSet, generator: Generator, n_components: int, rng: np.random.Generator) -> None:
+    def __init__(self, real: TrainingSet, refitter: Refitter, n_components: int, rng: np.random.Generator) -> None:
         self.real = real.subset(at_most(real.labels, real.people, MOST_SCANS, rng))
-        self.generator, self.n_components, self.rng = generator, n_components, rng
-        self.published = generator.with_components(n_components)
+        self.refitter, self.n_components, self.rng = refitter, n_components, rng
+        self.published = refitter.with_components(n_components)
         self.pairs = pairs_of(real.classes)
         self.everyone = np.arange(len(self.real))
         self.counts = np.full(len(real.classes), PAPER_PER_CLASS)
@@ -42,7 +41,7 @@ class Experiments:
         if self.pairs:
             tables["by_components"] = self._by_components()
             try:
-                tables |= within_folds(self.real, self.generator, self.counts, self.rng)
+                tables |= within_folds(self.real, self.refitter, self.counts, self.rng)
             except DataError as error:
                 tables |= {"trained_on_synthetic": [], "tested_on_synthetic": []}
                 log.warning("E1.3 and E2 are left out, as the model could not be fitted in every fold. %s", error)
@@ -85,11 +84,11 @@ class Experiments:
     def _by_components(self) -> Rows:
         """E1.1's accuracy against L."""
         most = len(self.real) - 1
-        if not self.generator.config.is_paper_model:
-            most = min(most, max(MOST_COMPONENTS, self.n_components))
+        if self.refitter.most_components:
+            most = min(most, max(self.refitter.most_components, self.n_components))
         tried = sorted({min(self.n_components, most), most, *(n for n in COMPONENTS if n < most)})
         rows: Rows = []
         for n in track(tried, "Accuracy against L", len(tried)):
-            pool = self.generator.with_components(n).pool(self.real, self.everyone, self.counts, self.rng)
+            pool = self.refitter.with_components(n).pool(self.real, self.everyone, self.counts, self.rng)
             rows += [row | {"L": n} for row in vaf_rows(self.real, pool, pool.synthetic)]
         return rows

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bids_brainsim.arrays import Array
-from bids_brainsim.evaluation.comparison import Generator, GramPool
+from bids_brainsim.evaluation.comparison import GramPool, Refitter
 from bids_brainsim.evaluation.paper.vaf import N_FOLDS, Pair, Rows, pairs_of, scores_over, tuned_predictions
 from bids_brainsim.models.training import TrainingSet
 from bids_brainsim.numerics.folds import folds
@@ -24,15 +24,15 @@ class Crossings(NamedTuple):
     real_to_synthetic: Tested
 
 
-def within_folds(real: TrainingSet, generator: Generator, counts: Array, rng: np.random.Generator) -> dict[str, Rows]:
-    """At the run's own L, which each fold chooses if it was left open; for the paper's models, also at every L."""
-    own = generator.config.n_components
-    pairs, settings = pairs_of(real.classes), dict.fromkeys(["all", own] if generator.config.is_paper_model else [own])
+def within_folds(real: TrainingSet, refitter: Refitter, counts: Array, rng: np.random.Generator) -> dict[str, Rows]:
+    """At the run's own L, which each fold chooses if it was left open; and at the highest, if worth trying."""
+    own = refitter.config.n_components
+    pairs, settings = pairs_of(real.classes), dict.fromkeys([own] if refitter.most_components else ["all", own])
     found: dict[tuple[Pair, int | str], list[Crossings]] = defaultdict(list)
     splits = list(folds(real.labels, real.people, N_FOLDS, rng))
     for train, test in track(splits, "Fitting inside each fold", len(splits)):
         for used in settings:
-            pool = generator.with_components(used).pool(real, train, counts, rng)
+            pool = refitter.with_components(used).pool(real, train, counts, rng)
             outcomes = list(thread_map(partial(_cross, pool, train, test), pairs, real.scans.threads))
             for pair, outcome in zip(pairs, outcomes, strict=True):
                 found[pair, used].append(outcome)

@@ -5,15 +5,15 @@ from dataclasses import replace
 import numpy as np
 
 from bids_brainsim.arrays import Array
-from bids_brainsim.evaluation.comparison import Generator
+from bids_brainsim.evaluation.comparison import Refitter
 from bids_brainsim.evaluation.paper.vaf import Rows, balanced, pairs_of, vaf_rows
 from bids_brainsim.models.training import TrainingSet
 from bids_brainsim.numerics.statistics import shuffled_within
 
 
-def shuffled_control(real: TrainingSet, generator: Generator, counts: Array, rng: np.random.Generator) -> Rows:
+def shuffled_control(real: TrainingSet, refitter: Refitter, counts: Array, rng: np.random.Generator) -> Rows:
     everyone = np.arange(len(real))
-    pool = generator.pool(replace(real, labels=shuffled(real.labels, real.people, rng)), everyone, counts, rng)
+    pool = refitter.pool(replace(real, labels=shuffled(real.labels, real.people, rng)), everyone, counts, rng)
     tables = (vaf_rows(real, pool, rows) for rows in (everyone, pool.synthetic))
     return [
         pair.named(real.classes) | {"real": balanced(on_real), "synthetic": balanced(on_synthetic)}

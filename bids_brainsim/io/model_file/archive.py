@@ -2,13 +2,17 @@
 
 import json
 from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from bids_brainsim.errors import DataError
+from bids_brainsim.evaluation.results import Evaluation
+from bids_brainsim.io.bids.image_type import ImageType
 from bids_brainsim.io.files import atomic_write, require_file
+from bids_brainsim.io.nifti.grid import Grid
 from bids_brainsim.models.calibrated.limits import Limits
 from bids_brainsim.models.calibrated.model import CalibratedModel
 from bids_brainsim.models.calibrated.texture import Texture
@@ -18,9 +22,10 @@ from bids_brainsim.models.covariates.columns import Column
 from bids_brainsim.models.covariates.conditioning import Conditioning
 from bids_brainsim.models.covariates.distribution import CovariateDistribution
 from bids_brainsim.models.fitted import CohortModel
-from bids_brainsim.models.paper.densities import DENSITIES
+from bids_brainsim.models.interface import ComponentChoice
+from bids_brainsim.models.paper.densities import IndependentNormal, KernelDensity, MultivariateNormal
 from bids_brainsim.models.paper.model import PaperModel
-from bids_brainsim.models.paper.selection import ComponentChoice
+from bids_brainsim.models.registry import model_class
 from bids_brainsim.numerics.copula import Copula
 from bids_brainsim.numerics.geometry import Geometry
 from bids_brainsim.version import __version__
@@ -35,7 +40,9 @@ _CLASSES = (
     Geometry,
     ComponentChoice,
     PaperModel,
-    *DENSITIES.values(),
+    IndependentNormal,
+    KernelDensity,
+    MultivariateNormal,
     CalibratedModel,
     Copula,
     Texture,
@@ -75,10 +82,48 @@ def read_archive(path: Path) -> tuple[CohortModel, dict[str, Any]]:
             arrays = {name: archive[name] for name in archive.files if name != _HEADER}
         if header.pop("checksum") != digest_of(header, arrays):
             raise ValueError("its checksum does not match")
-        return decode(header["population"], arrays, _TYPES), header
+        model = model_class(header["population"]["recipe"]["model"])
+        return decode(header["population"], arrays, _TYPES | {"PaperModel": model}), header
     except DataError:
         raise
     except Exception as error:  # The zip and NumPy readers raise a dozen kinds on damaged bytes.
         raise DataError(
             f"{path} is damaged, or is not a model saved by bids-brainsim ({error}). Copy it again."
         ) from None
+
+
+NOT_AUDITED = "The model was saved without an audit."
+
+
+@dataclass(frozen=True, eq=False)
+class SavedModel:
+    """A model fitted to an array has no `grid`; `blank` then lists the array's columns that were never non-zero.
+
+    `labels` are the classes as Python values, in the model's order. `image_type` is known only to the command line.
+    """
+
+    cohort_model: CohortModel
+    labels: list[Any]
+    grid: Grid | None
+    blank: list[int] = field(default_factory=list)
+    image_type: ImageType | None = None
+    evaluation: Evaluation = field(default_factory=lambda: Evaluation(reason=NOT_AUDITED))
+
+    def write(self, path: Path) -> None:
+        grid = self.grid and {"shape": self.grid.shape, "affine": self.grid.affine.tolist(), "code": self.grid.code}
+        image_type = self.image_type and {**asdict(self.image_type), "entities": list(self.image_type.entities.items())}
+        context = {"labels": self.labels, "grid": grid, "blank": self.blank, "kind": image_type}
+        write_archive(path, self.cohort_model, context | {"evaluation": asdict(self.evaluation)})
+
+    @classmethod
+    def read(cls, path: Path) -> "SavedModel":
+        cohort_model, header = read_archive(path)
+        grid, image_type = header["grid"], header["kind"]
+        return cls(
+            cohort_model,
+            header["labels"],
+            grid and Grid(tuple(grid["shape"]), np.array(grid["affine"]), grid["code"]),
+            header["blank"],
+            image_type and ImageType(**image_type | {"entities": dict(image_type["entities"])}),
+            Evaluation.from_json(header["evaluation"]),
+        )

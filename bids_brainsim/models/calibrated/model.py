@@ -2,17 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import ClassVar, Self
 
 import numpy as np
 
 from bids_brainsim.arrays import Array
 from bids_brainsim.models.calibrated.limits import Limits
 from bids_brainsim.models.calibrated.spectra import N_LEVELS
-from bids_brainsim.models.calibrated.structure import fit_structure
+from bids_brainsim.models.calibrated.structure import BY_BUDGET, DETAIL_BUDGET, MOST_COMPONENTS, fit_structure
 from bids_brainsim.models.calibrated.texture import N_TRAITS, Texture
 from bids_brainsim.models.calibrated.texture_fit import fit_texture
 from bids_brainsim.models.config import ModelConfig
-from bids_brainsim.models.paper.selection import ComponentChoice
+from bids_brainsim.models.interface import ComponentChoice, ImageModel
 from bids_brainsim.models.training import TrainingSet
 from bids_brainsim.numerics.bands import Bands
 from bids_brainsim.numerics.batches import empty_batch, padded_product
@@ -22,7 +23,10 @@ from bids_brainsim.numerics.ica import ica_mixing
 from bids_brainsim.numerics.matrix import ScanMatrix, mean_weights
 from bids_brainsim.parallel import thread_map
 
+# Trial draws that measure how much variance the bounds take.
 N_TRIALS = 6
+# The maps that fitting holds at once, for each voxel of the grid.
+VOXEL_BYTES = 250
 
 # Band levels rise and fall together, so the copula models their mean and their successive differences.
 _STEPS = np.eye(N_TRAITS) - np.diag(np.arange(1, N_TRAITS) < N_LEVELS, 1)
@@ -31,7 +35,7 @@ _UNSTEPS = np.linalg.inv(_STEPS)
 
 
 @dataclass(frozen=True, eq=False)
-class CalibratedModel:
+class CalibratedModel(ImageModel):
     """Each class's copula gives a score on each of the `axes`, then the texture's traits.
 
     The first L scores are those of sources that the (L, L) `mixing` turns into scores; under PCA it is the identity.
@@ -44,6 +48,44 @@ class CalibratedModel:
     copulas: tuple[Copula, ...]
     texture: Texture
     limits: Limits
+
+    methods = (
+        "Class differences were kept only where a permutation test supported them, and both they and the eigenbrains "
+        "were denoised by empirical Bayes. The scores of each class were modelled by smooth marginal densities and a "
+        "Gaussian copula. The remaining variance was added as random misregistration and noise with the cohort's "
+        "voxelwise variance, skewness and spatial spectrum."
+    )
+    rules: ClassVar = {
+        BY_BUDGET: f"L was the highest at which the denoised eigenbrains held at most {DETAIL_BUDGET:.0%} of any "
+        "typical person's own variation, and at least 1."
+    }
+    most_components = MOST_COMPONENTS
+
+    @classmethod
+    def fit(cls, training: TrainingSet, config: ModelConfig, observed: TrainingSet) -> tuple[Self, ComponentChoice]:
+        bands = Bands(training.geometry)
+        structure = fit_structure(training, config, bands)
+        # Distributions and spectra settle long before a large cohort is used up.
+        enough = int(np.clip(10**8 // training.scans.n_voxels, 200, 1000))
+        some = training.subset(at_most(training.labels, training.people, enough, np.random.default_rng(0)))
+        scores, residuals = _split(some, structure.axes)
+        texture, traits = fit_texture(replace(some, scans=residuals), structure.mean, structure.axes, bands)
+        leading = scores[:, : structure.choice.n_components]
+        mixing = ica_mixing(leading) if config.decomposition == "ica" else np.eye(leading.shape[1])
+        leading[:] = np.linalg.solve(mixing.T, leading.T).T
+        copulas = fit_copulas(np.hstack([scores, traits @ _STEPS]), some.labels, len(some.classes))
+        shared = (structure.mean, structure.offsets, structure.axes, mixing)
+        model = cls(*shared, copulas, texture, Limits.of(observed))
+        return model._keeping_variance(training.scans.threads) if training.nonnegative else model, structure.choice
+
+    @classmethod
+    def working_bytes(cls, n_grid_voxels: int) -> int:
+        return VOXEL_BYTES * n_grid_voxels
+
+    def dropped(self) -> list[str]:
+        if len(self.offsets) == 1 or self.offsets.any():
+            return []
+        return ["The classes do not differ beyond chance in these scans, so their synthetic means are the same."]
 
     @property
     def eigenbrains(self) -> Array:
@@ -78,35 +120,15 @@ class CalibratedModel:
         textures += padded_product(np.array(drawn)[:, :n_axes], self.axes)
         return textures
 
+    def _keeping_variance(self, threads: int) -> Self:
+        labels = np.arange(N_TRIALS) % len(self.copulas)
 
-def fit_calibrated(
-    training: TrainingSet, config: ModelConfig, limits: Limits
-) -> tuple[CalibratedModel, ComponentChoice]:
-    bands = Bands(training.geometry)
-    structure = fit_structure(training, config, bands)
-    # Distributions and spectra settle long before a large cohort is used up.
-    enough = int(np.clip(10**8 // training.scans.n_voxels, 200, 1000))
-    some = training.subset(at_most(training.labels, training.people, enough, np.random.default_rng(0)))
-    scores, residuals = _split(some, structure.axes)
-    texture, traits = fit_texture(replace(some, scans=residuals), structure.mean, structure.axes, bands)
-    leading = scores[:, : structure.choice.n_components]
-    mixing = ica_mixing(leading) if config.decomposition == "ica" else np.eye(leading.shape[1])
-    leading[:] = np.linalg.solve(mixing.T, leading.T).T
-    copulas = fit_copulas(np.hstack([scores, traits @ _STEPS]), some.labels, len(some.classes))
-    shared = (structure.mean, structure.offsets, structure.axes, mixing)
-    model = CalibratedModel(*shared, copulas, texture, limits)
-    return _keeping_variance(model, training.scans.threads) if training.nonnegative else model, structure.choice
+        def trial(number: int) -> Array:
+            return self.deviations(labels[[number]], [np.random.default_rng(number)])[0].copy()
 
-
-def _keeping_variance(model: CalibratedModel, threads: int) -> CalibratedModel:
-    labels = np.arange(N_TRIALS) % len(model.copulas)
-
-    def trial(number: int) -> Array:
-        return model.deviations(labels[[number]], [np.random.default_rng(number)])[0].copy()
-
-    # Drawn as every image is, so that what the texture caches is rounded as it would be after loading.
-    deviations = np.stack(list(thread_map(trial, range(N_TRIALS), threads)))
-    return replace(model, limits=model.limits.keeping_variance(deviations, model.mean + model.offsets[labels]))
+        # Drawn as every image is, so that what the texture caches is rounded as it would be after loading.
+        deviations = np.stack(list(thread_map(trial, range(N_TRIALS), threads)))
+        return replace(self, limits=self.limits.keeping_variance(deviations, self.mean + self.offsets[labels]))
 
 
 def _split(training: TrainingSet, axes: Array) -> tuple[Array, ScanMatrix]:

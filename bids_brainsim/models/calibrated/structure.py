@@ -9,7 +9,7 @@ from bids_brainsim.arrays import Array
 from bids_brainsim.models.config import ModelConfig
 from bids_brainsim.models.effects.noise import SamplingNoise, carrier_of
 from bids_brainsim.models.effects.shrinkage import shrunk_effects
-from bids_brainsim.models.paper.selection import ComponentChoice
+from bids_brainsim.models.interface import ComponentChoice
 from bids_brainsim.models.training import TrainingSet
 from bids_brainsim.numerics.bands import Bands
 from bids_brainsim.numerics.dct import Blur
@@ -21,6 +21,7 @@ from bids_brainsim.parallel import thread_map
 MOST_COMPONENTS = 32
 # The share of each person's own variation that all the eigenbrains together may hold.
 DETAIL_BUDGET = 0.02
+BY_BUDGET = "the detail budget"
 # An eigenbrain that keeps less of its energy than this was noise.
 LEAST_KEPT = 0.05
 SHRINKAGE = 2.0
@@ -57,11 +58,7 @@ def fit_structure(training: TrainingSet, config: ModelConfig, bands: Bands) -> S
         )
 
     candidates = thread_map(eigenbrain, range(len(raw)), scans.threads)
-    kept, choice = (
-        _within_budget(candidates, training.n_people)
-        if auto
-        else (list(candidates), ComponentChoice(0, "as requested"))
-    )
+    kept, choice = _within_budget(candidates, training.n_people) if auto else (list(candidates), ComponentChoice(0))
     eigenbrains = orthonormal(np.stack([one.values * reach for one in kept]))
     # Where values are never negative the mean is the carrier, so there is nothing to smooth it against.
     mean = scans.mean
@@ -95,9 +92,7 @@ def _within_budget(
     tried = tuple(range(1, len(detail)))
     worth = (n for n, one in enumerate(seen, 1) if one.values @ one.values > LEAST_KEPT and detail[n] <= DETAIL_BUDGET)
     n = max(worth, default=1)
-    return seen[:n], ComponentChoice(
-        n, "the detail budget", "Individual detail", tried, tuple(detail[1:]), (0, DETAIL_BUDGET)
-    )
+    return seen[:n], ComponentChoice(n, BY_BUDGET, "Individual detail", tried, tuple(detail[1:]), (0, DETAIL_BUDGET))
 
 
 def _gram_beyond(scans: ScanMatrix, templates: Array, along: Array, standardize: bool) -> Array:

@@ -65,9 +65,6 @@ class KernelDensity:
         return from_normal(self.quantiles, normals)
 
 
-DENSITIES: dict[str, type[Density]] = {"mvn": MultivariateNormal, "kde": KernelDensity, "gaussian": IndependentNormal}
-
-
 def botev_bandwidth(values: Array) -> float:
     """The diffusion bandwidth of Botev et al. (2010), in the units of `values`."""
     from KDEpy.bw_selection import improved_sheather_jones

@@ -2,39 +2,124 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import ClassVar, Self
 
 import numpy as np
 
 from bids_brainsim.arrays import Array
 from bids_brainsim.models.config import ModelConfig
+from bids_brainsim.models.interface import ComponentChoice, ImageModel, Reference
 from bids_brainsim.models.paper import selection
-from bids_brainsim.models.paper.densities import DENSITIES, Density, KernelDensity
-from bids_brainsim.models.paper.selection import ComponentChoice
+from bids_brainsim.models.paper.densities import Density, IndependentNormal, KernelDensity, MultivariateNormal
 from bids_brainsim.models.training import TrainingSet
 from bids_brainsim.numerics.batches import padded_product
 from bids_brainsim.numerics.ica import ica_mixing
 from bids_brainsim.numerics.matrix import mean_weights
 from bids_brainsim.numerics.pca import Components
 
+SHRINKAGE = Reference(
+    "Ledoit and Wolf",
+    2004,
+    "A well-conditioned estimator for large-dimensional covariance matrices",
+    "Journal of Multivariate Analysis 88, 365-411",
+    "https://doi.org/10.1016/S0047-259X(03)00096-4",
+)
+BANDWIDTH = Reference(
+    "Botev et al.",
+    2010,
+    "Kernel density estimation via diffusion",
+    "Annals of Statistics 38, 2916-2957",
+    "https://doi.org/10.1214/10-AOS799",
+)
+
 
 @dataclass(frozen=True, eq=False)
-class PaperModel:
+class PaperModel(ImageModel):
+    """An image is the `mean` plus scores times the `components`. A subclass says which `density` the scores have."""
+
     mean: Array
-    eigenbrains: Array
+    components: Array
     densities: tuple[Density, ...]
 
+    density: ClassVar[type[Density]]
+    rules = selection.RULES
+    caution = (
+        "Unlike the default model, {model} can reveal who was in the cohort, turns chance class differences into real "
+        "ones, and gives images that are easily told from real scans. Use it to reproduce the paper, not to share or "
+        "benchmark."
+    )
+    # The paper's rule for L is noisy, and a refit that chose fewer would hide what the published model reveals.
+    audit_holds_components = True
+
+    @classmethod
+    def fit(cls, training: TrainingSet, config: ModelConfig, observed: TrainingSet) -> tuple[Self, ComponentChoice]:
+        scans = training.scans
+        decomposed = replace(training, scans=scans.standardized(scans.sd)) if config.standardize else training
+        model = ScoreModel(decomposed, config, cls.density)
+        choice = model.choose()
+        components = model.components.first(choice.n_components)
+        # The weights apply to the scans as they are, so standardized components come back in the scans' own units.
+        weights = components.weights
+        if config.decomposition == "pca":
+            return cls(scans.mean, scans.combine(weights), model.densities(choice.n_components)), choice
+        # The densities are by class, so it is within the classes that sources must be uncorrelated.
+        class_means = mean_weights(training.labels, len(training.classes)) @ components.scores
+        mixing = ica_mixing(components.scores - class_means[training.labels])
+        sources = np.linalg.solve(mixing.T, components.scores.T).T
+        densities = tuple(cls.density.fit(sources[own > 0]) for own in training.indicators.T)
+        return cls(scans.mean, scans.combine(mixing @ weights), densities), choice
+
+    @classmethod
+    def draw_weights(
+        cls, training: TrainingSet, config: ModelConfig, labels: Array, rng: np.random.Generator
+    ) -> Array | None:
+        if config.decomposition != "pca" or config.standardize:
+            return None
+        model = ScoreModel(training, config, cls.density)
+        n_components = model.choose().n_components
+        weights = model.draw(n_components, labels, rng) @ model.components.first(n_components).weights
+        # Those weigh the centred scans. Adding the mean image makes each row sum to one.
+        return weights + (1 - weights.sum(1, keepdims=True)) / len(training)
+
+    @property
+    def eigenbrains(self) -> Array:
+        return self.components
+
     def draw(self, labels: Array, streams: Sequence[np.random.Generator], shifts: Array | None) -> Array:
-        normals = [stream.standard_normal((1, len(self.eigenbrains))) for stream in streams]
+        normals = [stream.standard_normal((1, len(self.components))) for stream in streams]
         scores = np.vstack([self.densities[label].transform(z) for label, z in zip(labels, normals, strict=True)])
-        images = padded_product(scores, self.eigenbrains)
+        images = padded_product(scores, self.components)
         images += self.mean
         return images if shifts is None else np.add(images, shifts, out=images)
+
+
+class MultivariateNormalModel(PaperModel):
+    density = MultivariateNormal
+    references = (SHRINKAGE,)
+    methods = (
+        "The scores of each class were modelled as a multivariate normal distribution with a shrunk covariance "
+        f"({SHRINKAGE.citation})."
+    )
+
+
+class KernelDensityModel(PaperModel):
+    density = KernelDensity
+    references = (BANDWIDTH,)
+    methods = (
+        "The scores of each class were modelled one component at a time, by a Gaussian kernel density with the "
+        f"diffusion bandwidth ({BANDWIDTH.citation})."
+    )
+
+
+class IndependentNormalModel(PaperModel):
+    density = IndependentNormal
+    methods = "The scores of each class were modelled as an independent normal distribution for each component."
 
 
 class ScoreModel:
     """A paper model in the space of its scores, which needs the Gram matrix but no voxels."""
 
-    def __init__(self, training: TrainingSet, config: ModelConfig) -> None:
+    def __init__(self, training: TrainingSet, config: ModelConfig, density: type[Density]) -> None:
         self.training, self.config = training, config
         most = config.most_components(len(training))
         if config.n_components == "auto":
@@ -42,7 +127,7 @@ class ScoreModel:
         self.components = Components.of(training.scans.gram, most)
         scores = self.components.scores
         self._by_class = [scores[training.labels == label] for label in range(len(training.classes))]
-        self._density = DENSITIES[config.model]
+        self._density = density
         self._kernels: list[KernelDensity] = []
 
     def densities(self, n_components: int) -> tuple[Density, ...]:
@@ -61,7 +146,7 @@ class ScoreModel:
     def choose(self) -> ComponentChoice:
         most = len(self.components)
         if self.config.n_components != "auto":
-            return ComponentChoice(most, "as requested")
+            return ComponentChoice(most)
         if len(self.training.classes) == 1:
             return selection.by_likelihood(self.training, most)
 
@@ -70,22 +155,3 @@ class ScoreModel:
             return scores @ scores.T
 
         return selection.by_accuracy(self.training, most, synthetic_gram)
-
-
-def fit_paper_model(training: TrainingSet, config: ModelConfig) -> tuple[PaperModel, ComponentChoice]:
-    scans = training.scans
-    model = ScoreModel(
-        replace(training, scans=scans.standardized(scans.sd)) if config.standardize else training, config
-    )
-    choice = model.choose()
-    components = model.components.first(choice.n_components)
-    # The weights apply to the scans as they are, so standardized components come back in the scans' own units.
-    weights = components.weights
-    if config.decomposition == "pca":
-        return PaperModel(scans.mean, scans.combine(weights), model.densities(choice.n_components)), choice
-    # The densities are by class, so it is within the classes that sources must be uncorrelated.
-    class_means = mean_weights(training.labels, len(training.classes)) @ components.scores
-    mixing = ica_mixing(components.scores - class_means[training.labels])
-    sources = np.linalg.solve(mixing.T, components.scores.T).T
-    densities = tuple(DENSITIES[config.model].fit(sources[own > 0]) for own in training.indicators.T)
-    return PaperModel(scans.mean, scans.combine(mixing @ weights), densities), choice

@@ -1,11 +1,11 @@
 """Choosing L, the number of eigenbrains, for the paper's models."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 
 from bids_brainsim.arrays import Array
+from bids_brainsim.models.interface import ComponentChoice
 from bids_brainsim.models.training import TrainingSet
 from bids_brainsim.numerics import svm
 from bids_brainsim.numerics.folds import at_most, folds
@@ -15,18 +15,12 @@ from bids_brainsim.numerics.pca import Components
 LADDER = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 40, 48, 64, 96, 128, 192, 256, 384, 512)
 PAPER_PER_CLASS = 200
 MOST_SCANS = 600
-
-
-@dataclass(frozen=True, eq=False)
-class ComponentChoice:
-    """The L chosen, by what rule, and the rule's `measure` at each candidate, with the `band` it had to fall in."""
-
-    n_components: int
-    rule: str
-    measure: str = ""
-    candidates: tuple[int, ...] = ()
-    values: tuple[float, ...] = ()
-    band: tuple[float, ...] = ()
+BY_LIKELIHOOD, BY_ACCURACY = "held-out likelihood", "the paper's accuracy rule"
+RULES = {
+    BY_LIKELIHOOD: "L was chosen to maximize the likelihood of held-out people.",
+    BY_ACCURACY: "L was the highest candidate at which a linear support vector machine told the synthetic classes "
+    "apart as accurately as the real ones, within one standard deviation, or else the closest.",
+}
 
 
 def candidates_up_to(most: int) -> tuple[int, ...]:
@@ -55,7 +49,7 @@ def by_likelihood(training: TrainingSet, most: int) -> ComponentChoice:
     curve = np.mean([curve[:usable] for curve in curves], 0)
     return ComponentChoice(
         int(curve.argmax()) + 1,
-        "held-out likelihood",
+        BY_LIKELIHOOD,
         "Held-out log likelihood per voxel",
         tuple(range(1, usable + 1)),
         tuple(curve.tolist()),
@@ -86,6 +80,4 @@ def by_accuracy(training: TrainingSet, most: int, synthetic_gram: Callable[[int,
     excess = np.maximum(np.abs(np.array(values) - target) - sd, 0)
     chosen = candidates[np.flatnonzero(excess == excess.min())[-1]]
     band = (target - sd, target + sd)
-    return ComponentChoice(
-        chosen, "the paper's accuracy rule", "Balanced accuracy, synthetic", candidates, tuple(values), band
-    )
+    return ComponentChoice(chosen, BY_ACCURACY, "Balanced accuracy, synthetic", candidates, tuple(values), band)
