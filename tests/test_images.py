@@ -8,12 +8,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from inputs_support import SCANS, assert_clean, list_images
+from scipy import ndimage
 from scipy.spatial.transform import Rotation
 from support import AFFINE, SHAPE, image_paths, images_in, refusal, save, scan_path, synthesize
 
 from bids_brainsim.io.nifti.grid import Grid
 from bids_brainsim.io.nifti.reading import ImageFile
-from bids_brainsim.io.nifti.sources import flatten
+from bids_brainsim.io.nifti.sources import flatten, read_map
 
 
 def scaled_integers(volume):
@@ -148,3 +149,13 @@ def test_a_mask_that_misses_the_scans_is_refused(dataset, tmp_path, output):
     assert "far.nii marks no voxel" in refusal(dataset, output, "--mask", elsewhere, code=65)
     background = save(tmp_path / "background.nii", (SCANS[0] == 0).astype("u1"))
     assert "mask" in refusal(dataset, output, "--mask", background, code=65)
+
+
+@pytest.mark.parametrize(("angle", "size", "shift"), [(0, 2, 4), (0, 1, 0), (0, 3, -1.3), (0.3, 1.5, 2), (0, 2, 900)])
+def test_a_map_is_resampled_linearly_and_fades_to_zero_at_its_edge(angle, size, shift):
+    volume = np.random.default_rng(0).random((9, 8, 7), np.float32) + 1
+    affine = nib.affines.from_matvec(size * nib.eulerangles.euler2mat(angle), [shift] * 3)
+    grid = Grid((10, 11, 12), np.diag([2.0, 2, 2, 1]))
+    to_source = np.linalg.solve(affine, grid.affine)
+    expected = ndimage.affine_transform(volume, to_source, output_shape=grid.shape, order=1, mode="grid-constant")
+    np.testing.assert_array_equal(read_map(nib.Nifti1Image(volume, affine), grid), expected.ravel("F"))

@@ -3,8 +3,10 @@
 import json
 import re
 import shutil
+from pathlib import Path
 
 import pytest
+from bids import BIDSLayout, BIDSLayoutIndexer
 from inputs_support import DECOYS, ROWS, SCANS, add_images, add_participants, assert_clean, list_images, write_table
 from support import (
     NAME,
@@ -19,6 +21,10 @@ from support import (
     synthesize,
     validator_issues,
 )
+
+from bids_brainsim.errors import BrainSimError
+from bids_brainsim.io.bids.query import Query
+from bids_brainsim.io.bids.selection import select
 
 MNI = "space-MNI152NLin2009cAsym"
 PET = "{s}/pet/{s}_"
@@ -227,3 +233,61 @@ def test_listed_images_of_two_tracers_are_not_mixed(dataset, output):
     assert "--tracer-label FDG" in refusal(dataset, output, "--labels", table, code=64)
     synthesize(dataset, output, "--labels", table, "--tracer-label", "FDG")
     assert_clean(output)
+
+
+def selected(root, layout=None, **options):
+    return [item.scan.path for item in select(Query(root, **options), layout=layout).readable]
+
+
+def test_filters_agree_with_pybids_and_also_take_other_spellings(tmp_path):
+    root = tmp_path / "in"
+    for name in ("trc-18FFDG_space-MNI_pet", "trc-PIB_space-MNI_pet", "trc-18FFDG_space-IXI_pet"):
+        add_images(root, PET + name + ".nii")
+    add_participants(root)
+    layout = BIDSLayout(root, validate=False)
+    expected = [Path(name) for name in layout.get(tracer="18FFDG", space="MNI", return_type="filename")]
+    assert len(expected) == len(ROWS)
+    assert selected(root, tracer_label="FDG", space="mni") == expected
+    assert not layout.get(tracer="FDG", space="MNI")
+
+
+def test_entities_that_pybids_does_not_know_tell_kinds_apart(dataset):
+    add_images(dataset, PET + "scanner-x_" + NAME + ".nii.gz", DECOYS[:1])
+    for layout in (None, BIDSLayout(dataset, validate=False)):
+        with pytest.raises(BrainSimError, match='"scanner": "x"'):
+            selected(dataset, layout)
+
+
+def test_a_users_layout_limits_the_scans(dataset):
+    layout = BIDSLayout(dataset, validate=False, indexer=BIDSLayoutIndexer(ignore=["sub-real001"]))
+    assert set(selected(dataset)) - set(selected(dataset, layout)) == set(dataset.glob("sub-real001/pet/*.gz"))
+    assert len(selected(dataset, layout)) == len(ROWS) - 1
+
+
+def test_a_layouts_derivatives_are_searched_but_do_not_inherit_its_sidecars(tmp_path):
+    raw = tmp_path / "raw"
+    add_images(raw, PET + "pet.nii", DECOYS)
+    add_participants(raw)
+    (raw / "pet.json").write_text('{"Units": "SUVR"}')
+    scans = add_images(derived := raw / "derivatives/petprep", PET + NAME + ".nii")
+    (derived / "dataset_description.json").write_text('{"GeneratedBy": [{"Name": "PETPrep"}]}')
+    selection = select(Query(raw), layout=BIDSLayout(raw, validate=False, derivatives=True))
+    assert [item.scan.path for item in selection.readable] == scans
+    assert selection.kind.normalization == "max"
+
+
+def test_a_validating_layout_that_finds_nothing_is_explained(dataset):
+    (dataset / "dataset_description.json").write_text('{"Name": "x", "BIDSVersion": "1.10.0"}')
+    with pytest.raises(BrainSimError, match="validate=False"):
+        selected(dataset, BIDSLayout(dataset))
+
+
+def test_links_and_files_that_trouble_pybids_change_nothing(dataset, tmp_path):
+    expected = selected(dataset)
+    (dataset / "dataset_description.json").write_text('{"DatasetType": "derivative", "GeneratedBy": {"Name": "x"}}')
+    (dataset / "layout_config.json").write_text("{")
+    folder = dataset / "sub-real001"
+    for name, target in (("loop", folder), ("pet/up", folder), ("same", folder / "pet"), ("gone", tmp_path / "none")):
+        (folder / name).symlink_to(target)
+    (dataset / "sub-real002").symlink_to((dataset / "sub-real002").rename(tmp_path / "elsewhere"))
+    assert selected(dataset) == expected

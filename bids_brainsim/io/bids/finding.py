@@ -1,22 +1,30 @@
-"""Finding the images of a tree, and the entities in their names."""
+"""Finding the images of a tree with pybids, and the entities in their names."""
 
 import os
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
-from typing import Any
+from tempfile import TemporaryDirectory
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any
 
 from bids_brainsim.errors import InvalidDatasetError, MissingInputError, NoMatchError, listing
 from bids_brainsim.io.tables import ids
 from bids_brainsim.io.text import read_json
 
+if TYPE_CHECKING:
+    from bids import BIDSLayout
+
 EXTENSIONS = (".nii.gz", ".nii", ".img")
 EMISSION_SUFFIXES = ("pet", "spect")
 _NOT_SEARCHED = {"derivatives", "sourcedata", "figures", "code", "log", "logs"}
 _PAIR = re.compile(r"(?:^|_)([a-zA-Z0-9]+)-([^_]+)")
+_IN_SUBJECT = re.compile(r"(?P<folder>(/subjects)?/sub-(?P<subject>[^/]*))(?P<below>/.*)?")
 _LOCATORS = ("session", "datatype", "suffix")
+# No entity is indexed. A layout drops those that its configuration lacks, and any of them may tell two scans apart.
+_CONFIG = [{"name": "images", "entities": []}]
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,37 +75,92 @@ def chosen_subjects(wanted: Collection[str], present: Collection[str], root: Pat
     return set(matched.values() if wanted else present)
 
 
-def find_images(root: Path, participants: Collection[str]) -> list[Scan]:
-    folders = subject_folders(root)
+def find_images(root: Path, participants: Collection[str], layout: "BIDSLayout | None" = None) -> list[Scan]:
+    """The chosen people's images: those that a user's `layout` and its derivatives index, or else all in `root`."""
+    folders = {one: subject_folders(one) for one in dataset_roots(root, layout)}
+    subjects = chosen_subjects(participants, {label for own in folders.values() for label in own}, root)
+    patterns = [_Ignored(one, own, subjects) for one, own in folders.items()]
+    if layout is None:
+        return _scans(root, _index(patterns[0]))
     scans = []
-    for subject in sorted(chosen_subjects(participants, folders, root)):
-        for path in _walk(folders[subject]):
-            entities = entities_of(path.relative_to(folders[subject].parent))
-            if path.name.startswith(f"sub-{subject}_") and "suffix" in entities:
-                scans.append(Scan(path, subject, entities.get("session"), entities))
+    for ignored, dataset in zip(patterns, (layout, *layout.derivatives.values()), strict=True):
+        scans += _scans(ignored.root, [name for name in _file_names(dataset, dataset.root) if not ignored.covers(name)])
+    if subjects and not scans:
+        raise NoMatchError(
+            f"The layout of {root} indexes no image. By default, pybids drops every name that raw BIDS does not "
+            "allow, as most pipelines' are. Build it with BIDSLayout(root, validate=False), or give the folder."
+        )
     return scans
 
 
-def _walk(folder: Path) -> Iterator[Path]:
-    def refuse(error: OSError) -> None:
-        raise MissingInputError(f"{error.filename} cannot be read ({error.strerror}). Check its permissions.")
-
-    seen = set()
-    for parent, children, files in os.walk(folder, onerror=refuse, followlinks=True):
-        nested_dataset = "dataset_description.json" in files and Path(parent) != folder
-        if (real := os.path.realpath(parent)) in seen or nested_dataset:
-            children.clear()
-            continue
-        seen.add(real)
-        children[:] = sorted(name for name in children if name not in _NOT_SEARCHED and not name.startswith("."))
-        yield from (Path(parent, name) for name in sorted(files) if name.endswith(EXTENSIONS))
+def dataset_roots(root: Path, layout: "BIDSLayout | None") -> list[Path]:
+    """`root`, and the roots of the derivatives that were added to its layout."""
+    return [root, *(Path(one.root) for one in ([] if layout is None else layout.derivatives.values()))]
 
 
-def entities_of(path: Path) -> dict[str, str]:
+class _Ignored:
+    """A pybids ignore pattern for all but the images of `subjects`. It takes names such as /sub-01/pet."""
+
+    def __init__(self, root: Path, folders: Mapping[str, Path], subjects: Collection[str]) -> None:
+        self.root = root
+        self.searched = {f"/{folder.relative_to(root)}" for label, folder in folders.items() if label in subjects}
+
+    def search(self, name: str) -> bool:
+        found = _IN_SUBJECT.fullmatch(name)
+        if not found or found["folder"] not in self.searched:
+            return name != "/subjects"
+        path, last = f"{self.root}{name}", os.path.basename(name)
+        if not os.path.isdir(path):
+            return not (found["below"] and last.startswith(f"sub-{found['subject']}_") and last.endswith(EXTENSIONS))
+        # pybids would enter nested datasets, follow a loop of links, and pass over an unreadable folder in silence.
+        nested = found["below"] and os.path.lexists(f"{path}/dataset_description.json")
+        if nested or last in _NOT_SEARCHED or last.startswith("."):
+            return True
+        require_folder(Path(path))
+        return os.path.islink(path) and any(map(Path(path).samefile, Path(path).parents))
+
+    def covers(self, name: str) -> bool:
+        """Whether the file, or a folder above it, is ignored."""
+        return name != "/" and (self.search(name) or self.covers(os.path.dirname(name)))
+
+
+def _index(ignored: _Ignored) -> list[str]:
+    """The names that pybids finds. Metadata is not indexed: one broken sidecar would abort the whole index."""
+    from bids.layout import BIDSLayout, BIDSLayoutIndexer
+
+    # pybids crashes on many a hand-written dataset_description.json at its root, so it is shown the dataset by a link.
+    with TemporaryDirectory() as folder:
+        (link := Path(folder, "bids")).symlink_to(ignored.root.absolute())
+        pattern = SimpleNamespace(search=lambda name: name != "/bids" and ignored.search(name.removeprefix("/bids")))
+        indexer = BIDSLayoutIndexer(validate=False, ignore=[pattern], index_metadata=False, config_filename=".none")
+        return _file_names(BIDSLayout(folder, validate=False, config=_CONFIG, indexer=indexer), str(link))
+
+
+def _file_names(layout: "BIDSLayout", root: str) -> list[str]:
+    """Read as one column, since `layout.get` builds an object for each file."""
+    from bids.layout.models import BIDSFile
+
+    return [path.removeprefix(root) for (path,) in layout.session.query(BIDSFile.path)]
+
+
+def _scans(root: Path, names: list[str]) -> list[Scan]:
+    """In order of their paths. A folder that links give several names counts once."""
+    scans: dict[tuple[int, int, str], Scan] = {}
+    for name in sorted(names, key=lambda name: name.split("/")):
+        path, entities = root / name[1:], entities_of(name)
+        subject, folder = name.removeprefix("/subjects").split("/")[1].removeprefix("sub-"), path.parent.stat()
+        if "suffix" in entities:
+            scan = Scan(path, subject, entities.get("session"), entities)
+            scans.setdefault((folder.st_dev, folder.st_ino, path.name), scan)
+    return list(scans.values())
+
+
+def entities_of(path: str) -> dict[str, str]:
     """Entities under pybids' names. Those that it does not know, such as `pvc` and `suvr`, keep their own."""
     # Clinica tells its DARTEL groups apart by folder alone.
-    entities = pairs_of("_".join(part for part in path.parts[:-1] if part.startswith("group-")))
-    entities |= {entity_name(key): value for key, value in pairs_of(path.name).items()} | _parse(path, _LOCATORS)
+    *folders, name = path.split("/")
+    entities = pairs_of("_".join(folder for folder in folders if folder.startswith("group-")))
+    entities |= {entity_name(key): value for key, value in pairs_of(name).items()} | _parse(path, _LOCATORS)
     if entities.get("suffix", "").casefold() in EMISSION_SUFFIXES:
         entities["suffix"] = entities["suffix"].casefold()
     return entities
@@ -115,15 +178,12 @@ def pairs_of(name: str) -> dict[str, str]:
 @cache
 def entity_name(key: str) -> str:
     """pybids' name for the key of a file name: `tracer` for `trc`."""
-    named = _parse(Path(f"{key}-1_x"), [name for name, entity in _entities().items() if f"{key}-(" in entity.pattern])
+    named = _parse(f"{key}-1_x", [name for name, entity in _entities().items() if f"{key}-(" in entity.pattern])
     return next(iter(named), key)
 
 
-def _parse(path: Path, names: Collection[str]) -> dict[str, str]:
-    from bids.layout import parse_file_entities
-
-    parsed = parse_file_entities(f"/{path}", entities=[_entities()[name] for name in names])
-    return {name: str(value) for name, value in parsed.items()}
+def _parse(path: str, names: Collection[str]) -> dict[str, str]:
+    return {name: found[1] for name in names if (found := _entities()[name].regex.search(f"/{path}"))}
 
 
 @cache

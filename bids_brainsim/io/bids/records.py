@@ -53,7 +53,7 @@ def listed_scans(table: Table, root: Path, participants: Sequence[str]) -> list[
     for row in rows:
         if _subject(row) in subjects:
             path = root / row.cells[IMAGE].replace("\\", "/")
-            entities = entities_of(Path(path.name))
+            entities = entities_of(path.name)
             session = _session(row) or entities.get("session")
             entities |= {"session": session} if session else {}
             scan = Scan(path, _subject(row), session, entities, row.cells)

@@ -58,7 +58,7 @@ def select(query: Query, with_classes: bool = True, layout: "BIDSLayout | None" 
     A user's `layout`, whose root is `query.bids_dir`, limits the scans to those that it indexes.
     """
     finding.require_folder(query.bids_dir)
-    sidecars = Sidecars(query.bids_dir)
+    sidecars = Sidecars(finding.dataset_roots(query.bids_dir, layout))
     scans, class_column, keys = _scans(query, sidecars, with_classes, layout)
     covariates = covariates_of(scans, keys, query.labels or query.bids_dir) if keys else None
     if len(scans) > MAX_SCANS:
@@ -107,11 +107,7 @@ def _scans(
     else:
         if not query.skip_bids_validation:
             finding.require_dataset(root)
-        images = finding.find_images(root, query.participant_label)
-        if layout is not None:
-            indexed = set(layout.get(return_type="filename"))
-            images = [image for image in images if str(image.path.absolute()) in indexed]
-        scans = choosing.one_kind(images, query, sidecars)
+        scans = choosing.one_kind(finding.find_images(root, query.participant_label, layout), query, sidecars)
     _warn_of_absent(query.participant_label, {scan.subject for scan in scans}, "sub", "--participant-label")
     _warn_of_absent(query.session_label, {scan.session or "" for scan in scans}, "ses", "--session-label")
     one_class = (query.label_column or "").casefold() == "none"

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Collection
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -11,10 +12,13 @@ from bids_brainsim.io.text import read_json
 
 
 class Sidecars:
-    """Reads each folder and each file of one dataset once."""
+    """Reads each folder and each file of the datasets at `roots` once.
 
-    def __init__(self, root: Path) -> None:
-        self.root = root
+    pybids' metadata index is of no use here: it aborts on one byte-order mark or dangling link, even of another image.
+    """
+
+    def __init__(self, roots: Collection[Path]) -> None:
+        self.roots = set(roots)
         self._read = cache(read_json)
         self._listed = cache(_sidecars_by_suffix)
 
@@ -22,14 +26,20 @@ class Sidecars:
         """What applies to `image`. Nearer and more specific files win."""
         stem = stem_of(image.name)
         own, suffix = pairs_of(stem).items(), stem.rpartition("_")[2]
-        folders = [folder for folder in reversed(image.parents) if folder.is_relative_to(self.root)] or [image.parent]
         merged: dict[str, Any] = {}
-        for folder in folders:
+        for folder in self._lineage(image.parent) or [image.parent]:
             for name, pairs in self._listed(folder).get(suffix, []):
                 only_entities = len(pairs) == name.count("_")
                 if name == f"{stem}.json" or (only_entities and pairs.items() <= own):
                     merged |= self._read(folder / name)
         return merged
+
+    def _lineage(self, folder: Path) -> list[Path]:
+        """The folders from the nearest root down to `folder`; none if it is outside the datasets."""
+        if folder in self.roots:
+            return [folder]
+        above = self._lineage(folder.parent) if folder.name else []
+        return above and [*above, folder]
 
 
 def _sidecars_by_suffix(folder: Path) -> dict[str, list[tuple[str, dict[str, str]]]]:

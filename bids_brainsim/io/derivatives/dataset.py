@@ -9,7 +9,7 @@ from typing import Any
 
 from bids_brainsim.arrays import Array
 from bids_brainsim.errors import DataError, UsageError, listing
-from bids_brainsim.io.bids.image_type import ImageType
+from bids_brainsim.io.bids.image_type import ENTITIES, ImageType
 from bids_brainsim.io.nifti.grid import Grid
 from bids_brainsim.io.nifti.writing import write_volume
 from bids_brainsim.io.text import read_json, write_json, write_tsv
@@ -24,6 +24,8 @@ BIDS_VERSION = "1.10.0"
 # Any other suffix keeps all its entities, and goes in .bidsignore.
 _STANDARD = {("pet", "pet"): ("task", "trc"), ("anat", "probseg"): ("label",), ("dwi", "FA"): ()}
 _STANDARD |= {("anat", suffix): () for suffix in ("T1w", "T2w", "FLAIR", "PDw", "T1map", "T2map", "R1map", "Chimap")}
+_OPTIONAL = "".join(f"[_{key}-{{{key}}}]" for key in ENTITIES.values())
+_PATH_PATTERN = "sub-{subject}/{datatype}/sub-{subject}" + _OPTIONAL + "_desc-synthetic_{suffix}.json"
 _USER_TEXTS = ("Name", "License", "Acknowledgements", "HowToAcknowledge", "DatasetDOI")
 _USER_LISTS = ("Authors", "Funding", "EthicsApprovals", "ReferencesAndLinks", "Keywords")
 
@@ -76,7 +78,7 @@ class Derivatives:
     def sidecar_path(self, name: str, draw: int) -> Path:
         """It is written after its image, so it marks a subject as complete."""
         subject = self.participant(self.sampler.positions[name][draw - 1])
-        return self.root / subject / self.kind.datatype / f"{subject}_{self._name_after_subject}.json"
+        return self.root / self._sidecar_template.replace("sub-*", subject)
 
     def write_subject(self, name: str, draw: int, values: Array) -> None:
         sidecar = self.sidecar_path(name, draw)
@@ -160,8 +162,12 @@ class Derivatives:
         return {key: value for key, value in entities if allowed is None or key in (*allowed, "space", "res")}
 
     @cached_property
-    def _name_after_subject(self) -> str:
-        return "_".join([*(f"{key}-{value}" for key, value in self._entities.items()), "desc-synthetic", self._suffix])
+    def _sidecar_template(self) -> str:
+        """With `sub-*` for the subject, so that pybids parses the pattern once and not for every image."""
+        from bids.layout.writing import build_path
+
+        entities = {**self._entities, "subject": "*", "datatype": self.kind.datatype, "suffix": self._suffix}
+        return str(build_path(entities, _PATH_PATTERN))
 
     @cached_property
     def _common_sidecar(self) -> dict[str, Any]:

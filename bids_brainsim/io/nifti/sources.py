@@ -1,6 +1,7 @@
 """Single volumes, given as paths or nibabel images, brought onto the cohort's grid."""
 
 import os
+import warnings
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -59,11 +60,21 @@ def read_map(source: Any, grid: Grid, binary: bool = False) -> Array:
     orientation = image.grid.reorientation_to(grid)
     if orientation is not None:
         return flatten(volume, orientation)
-    from scipy import ndimage
+    return _resampled(volume, image.grid, grid).ravel("F")
 
-    to_source = np.linalg.solve(image.grid.affine, grid.affine)
-    resampled = ndimage.affine_transform(volume, to_source, output_shape=grid.shape, order=1, mode="grid-constant")
-    return resampled.ravel("F")
+
+def _resampled(volume: Array, own: Grid, grid: Grid) -> Array:
+    from nilearn.image.resampling import BoundingBoxError, resample_img
+
+    # A border of zeros lets the outermost voxels fade out. nilearn would cut them off at their centres.
+    padded = nib.Nifti1Image(np.pad(volume, 1), own.affine @ nib.affines.from_matvec(np.eye(3), [-1, -1, -1]))
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Resampling binary images")  # Masks are cut at one half afterwards.
+        try:
+            image = resample_img(padded, grid.affine, grid.shape, "linear", force_resample=True, copy_header=True)
+        except BoundingBoxError:
+            return np.zeros(grid.shape, np.float32)
+    return np.asarray(image.dataobj)
 
 
 def read_mask(source: Any, grid: Grid) -> Array:

@@ -1,5 +1,6 @@
 """Volumes out, as NIfTI images and files."""
 
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -23,9 +24,13 @@ def as_image(volume: Any, grid: Grid) -> nib.Nifti1Image:
 
 def write_volume(path: Path, volume: Array, grid: Grid) -> None:
     """Write a .nii.gz file. The same volume always gives the same bytes."""
-    volume = volume.astype(np.float32, copy=False)
-    header = as_image(volume, grid).header
-    header.set_slope_inter(1, 0)
     with atomic_write(path) as file, igzip.IGzipFile("", "wb", 1, file, mtime=0) as stream:
-        header.write_to(stream)
-        stream.write(volume.ravel("F").data)
+        _header(grid).write_to(stream)
+        stream.write(volume.astype(np.float32, copy=False).ravel("F").data)
+
+
+@lru_cache(maxsize=1)
+def _header(grid: Grid) -> Any:
+    header = as_image(np.empty(grid.shape, np.float32), grid).header
+    header.set_slope_inter(1, 0)
+    return header
