@@ -11,7 +11,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from bids_brainsim import BrainSimulator, load_cohort
 from bids_brainsim.demo.cohort import write_cohort
-from bids_brainsim.report.colours import Scale
+from bids_brainsim.report.pictures import Scale
 
 COLUMNS = {"fdg": (["NOR", "AD"], 30, 1.15), "dat": (["NOR", "PD"], 2, 2.3)}  # classes, slice in mm, highest value
 MARGIN, ZOOM = 26, 1.5

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from bids_brainsim.evaluation.results import FIGURES
+from bids_brainsim.evaluation.results import METRICS
 
 Json = dict[str, Any]
 MEASURES = ("accuracy", "sensitivity", "specificity")
@@ -31,7 +31,7 @@ def print_figures(runs: dict[str, Json]) -> None:
     def cell(figure: Json | None) -> str | None:
         return "{value:.2f} ({low:.2f} to {high:.2f}) / {real:.2f}".format(**figure) if figure else None
 
-    rows = [[one.title, *(cell(run["figures"].get(key)) for run in runs.values())] for key, one in FIGURES.items()]
+    rows = [[one.title, *(cell(run["figures"].get(key)) for run in runs.values())] for key, one in METRICS.items()]
     for topic in ("realism", "use", "privacy"):
         rows.append([f"Verdict on {topic}", *(run["verdicts"][topic]["level"] for run in runs.values())])
     table(["Synthetic (95% interval) / real", *runs], rows)

@@ -25,6 +25,7 @@ def thread_map(
     """Results in order. Only a few items run ahead of the reader, so memory stays bounded.
 
     BLAS is held to one thread meanwhile, which also keeps its rounding the same for any number of `threads`.
+    joblib and `Executor.map` run ahead without limit, so a slow reader would find every result in memory.
     """
     with _controller(len(sys.modules)).limit(limits=1, user_api="blas"):
         if threads == 1:

@@ -17,7 +17,7 @@ from bids_brainsim.evaluation.audit.holdout import TOO_ALIKE, audit, hold_outs
 from bids_brainsim.evaluation.audit.realism import neighbourhoods
 from bids_brainsim.evaluation.comparison import GramPool, Refitter
 from bids_brainsim.evaluation.estimates import Estimate, Measured, Metric, auc, bootstrap
-from bids_brainsim.evaluation.results import FIGURES, Evaluation
+from bids_brainsim.evaluation.results import METRICS, Evaluation
 from bids_brainsim.models.config import ModelConfig
 from bids_brainsim.sampling.sampler import in_memory
 
@@ -62,7 +62,7 @@ def values(evaluation):
 def test_a_second_real_sample_is_all_clear():
     evaluation = evaluated("real")
     assert levels(evaluation) == {"realism": "good", "use": "good", "privacy": "good"}
-    assert list(evaluation.figures) == list(FIGURES)
+    assert list(evaluation.figures) == list(METRICS)
     for name, ideal in {"variance_ratio": 1, "detection_auc": 0.5, "membership_mean_auc": 0.5}.items():
         assert evaluation.figures[name].low < ideal < evaluation.figures[name].high
 

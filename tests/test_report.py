@@ -18,16 +18,15 @@ import pytest
 from PIL import Image
 from support import AFFINE, SHAPE, make_dataset, snapshot, synthesize, volumes
 
-from bids_brainsim.evaluation.results import FIGURES, Evaluation
+from bids_brainsim.evaluation.results import METRICS, Evaluation
 from bids_brainsim.io.nifti.grid import Grid
 from bids_brainsim.models.interface import ComponentChoice
 from bids_brainsim.models.registry import MODELS
 from bids_brainsim.numerics.geometry import Geometry
-from bids_brainsim.report.colours import DIVERGING, HEAT, Scale
 from bids_brainsim.report.documents import write_documents
 from bids_brainsim.report.methods import methods_of
 from bids_brainsim.report.panels import Panels
-from bids_brainsim.report.slices import Slicer, Strip, X, Y, Z
+from bids_brainsim.report.pictures import DIVERGING, HEAT, Scale, Slicer, Strip, X, Y, Z
 from bids_brainsim.report.wording import escaped
 from bids_brainsim.workflow import writing
 
@@ -111,7 +110,7 @@ def test_documents_repeat_the_verdicts_and_the_notes(full, tmp_path):
         assert written[name].count("anonymous") == written[name].count("not anonymous") == 1
     assert all("Nothing differs." in written[name] for name in ("README", "docs/report.html", "docs/methods.md"))
     assert json.loads(written["docs/evaluation.json"])["membership_auc"] == full.evaluation.membership_auc
-    for words in (*(figure.title for figure in FIGURES.values()), "Table 1", "Table 2", "Table 3", "shuffled labels"):
+    for words in (*(figure.title for figure in METRICS.values()), "Table 1", "Table 2", "Table 3", "shuffled labels"):
         assert words in written["docs/report.html"]
 
 

@@ -6,9 +6,7 @@ import numpy as np
 
 from bids_brainsim.arrays import Array
 from bids_brainsim.demo.anatomy import Anatomy
-from bids_brainsim.demo.people import MEAN_AGE, Group, Person
-from bids_brainsim.demo.scanner import Scanner
-from bids_brainsim.demo.tracer import Tracer
+from bids_brainsim.demo.tracer import MEAN_AGE, Group, Person, Scanner, Tracer
 
 # Uptake relative to the nonspecific uptake of grey matter.
 STRIATAL_BINDING = 6.0

@@ -6,9 +6,7 @@ import numpy as np
 
 from bids_brainsim.arrays import Array
 from bids_brainsim.demo.anatomy import Anatomy
-from bids_brainsim.demo.people import Group, Person
-from bids_brainsim.demo.scanner import Scanner
-from bids_brainsim.demo.tracer import Tracer
+from bids_brainsim.demo.tracer import Group, Person, Scanner, Tracer
 
 # Uptake relative to the cortex.
 WHITE_MATTER = 0.25

@@ -1,4 +1,4 @@
-"""Figures with their uncertainty, from resampling people."""
+"""Metrics with their uncertainty, from resampling people."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -8,7 +8,10 @@ import numpy as np
 
 from bids_brainsim.arrays import Array
 
+# Enough for a standard error to within about 7%.
 RESAMPLES = 100
+# Half the width of a normal 95% interval, in standard errors.
+Z_95 = 1.96
 
 
 class Estimate(NamedTuple):
@@ -24,7 +27,7 @@ class Estimate(NamedTuple):
 
 
 class Measured(NamedTuple):
-    """A figure for the synthetic scans, and for real scans in their place."""
+    """A metric for the synthetic scans, and for real scans in their place."""
 
     synthetic: Estimate
     real: Estimate
@@ -32,7 +35,19 @@ class Measured(NamedTuple):
 
 @dataclass(frozen=True)
 class Metric:
-    """A value with its 95% interval, and the same with real scans in place of the synthetic ones."""
+    """A value with its 95% interval, and the same with real scans in place of the synthetic ones.
+
+    Attributes
+    ----------
+    value : float
+        The metric for the synthetic scans.
+    low, high : float
+        Its 95% interval, from resampling people.
+    real : float
+        The metric for real scans in their place: what a perfect generator would score.
+    real_low, real_high : float
+        The 95% interval of `real`.
+    """
 
     value: float
     low: float
@@ -51,20 +66,21 @@ class Metric:
         A `ratio` takes the geometric mean, so that one that halves in one split and doubles in another gives 1.
         """
         numbers = []
+        # (splits, synthetic and real, value and error) -> for each of the two, the (splits,) values and errors.
         for values, errors in np.transpose(repeats, (1, 2, 0)):
             value, error = values.mean(), errors.mean()
             if ratio and values.min() > 0:
                 value = np.exp(np.log(values).mean())
                 error = value * np.mean(errors / values)
             value = 0.5 + abs(value - 0.5) if folded else value
-            numbers += np.clip([value, value - 1.96 * error, value + 1.96 * error], *bounds).round(4).tolist()
+            numbers += np.clip([value, value - Z_95 * error, value + Z_95 * error], *bounds).round(4).tolist()
         return cls(*numbers)
 
 
 def bootstrap(statistic: Callable[..., float], *groups: Array) -> Estimate:
     """`statistic` of each group's positions, and its standard error when each group's people are resampled.
 
-    A group is the person of each of its scans.
+    A group is the person of each of its scans. `scipy.stats.bootstrap` cannot keep a person's scans together.
     """
     rng = np.random.default_rng(0)
     persons = [np.unique(people, return_inverse=True)[1] for people in groups]
@@ -83,7 +99,10 @@ def bootstrap(statistic: Callable[..., float], *groups: Array) -> Estimate:
 
 
 def auc(positive: Array, negative: Array) -> float:
-    """The chance that a positive scores higher than a negative; ties count half."""
+    """The chance that a positive scores higher than a negative; ties count half.
+
+    The bootstrap calls this thousands of times, and scikit-learn's `roc_auc_score` takes over 100 times as long.
+    """
     ordered = np.sort(negative)
     below = np.searchsorted(ordered, positive, "left") + np.searchsorted(ordered, positive, "right")
     return float(below.mean() / (2 * len(negative)))

@@ -10,10 +10,15 @@ from bids_brainsim.models.training import TrainingSet
 from bids_brainsim.numerics.matrix import mean_weights
 from bids_brainsim.sampling.sampler import Sampler
 
+# As many as the page has room for.
 N_EXAMPLES = 4
 N_EIGENBRAINS = 4
 N_EXPLAINED = 40
+# Over all classes: enough for a steady SD map, and quick beside the run itself.
 N_DRAWN = 192
+# A density's kernel width in SDs, wide enough to hide any one score, and the smallest class that gets such a curve.
+KERNEL_WIDTH = 0.55
+FEWEST_FOR_KERNEL = 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,7 +26,7 @@ class CohortMaps:
     """One cohort, real or synthetic.
 
     `mean` and `sd` are (voxels,), and `class_means` is (classes, voxels). `explained` is the share of the cohort's
-    variance along each leading eigenbrain. `densities` is (classes, eigenbrains, points), over the portrait's `scores`.
+    variance along each leading eigenbrain. `densities` is (classes, eigenbrains, points), over `ReportMaps.scores`.
     """
 
     mean: Array
@@ -70,6 +75,7 @@ def report_maps_of(sampler: Sampler, real: TrainingSet | None, threads: int) -> 
     share = cohort_model.shares.astype(np.float32)
     mean = share @ sums / per_class
     variance = np.maximum(share @ squares / per_class - mean**2, 0)
+    # `scores` is (classes, draws, eigenbrains); its weighted mean and SD are (eigenbrains,).
     middle = share @ scores.mean(1)
     spread = np.sqrt(share @ ((scores - middle) ** 2).mean(1)) + 1e-30
     axis = np.linspace(-4, 4, 81)
@@ -98,6 +104,7 @@ def report_maps_of(sampler: Sampler, real: TrainingSet | None, threads: int) -> 
 def _smooth_density(values: Array, axis: Array) -> Array:
     """A curve too smooth to show anyone's score: outliers are drawn in, and a small class gets a plain normal."""
     mean, sd = values.mean(), max(values.std(ddof=1), 0.05)
-    width = 0.55 if len(values) >= 20 else 1.0
+    width = KERNEL_WIDTH if len(values) >= FEWEST_FOR_KERNEL else 1.0
+    # Shrinking the centres by sqrt(1 - width**2) leaves the mixture of kernels with the variance of the values.
     centres = mean + np.clip(values - mean, -2 * sd, 2 * sd) * np.sqrt(1 - width**2)
     return np.exp(-0.5 * ((axis[:, None] - centres) / (width * sd)) ** 2).mean(1) / (width * sd * np.sqrt(2 * np.pi))

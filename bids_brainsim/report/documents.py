@@ -1,11 +1,11 @@
-"""The documents that go with a synthetic dataset."""
+"""The documents that go with a synthetic dataset: its README, methods text, evaluation and report."""
 
 from pathlib import Path
 
 from bids_brainsim.io.text import write_json
 from bids_brainsim.report.methods import methods_of
-from bids_brainsim.report.readme import readme
 from bids_brainsim.report.run_info import RunInfo
+from bids_brainsim.report.wording import CAUTION, class_rows, counted, escaped, summary_of
 
 
 def write_documents(root: Path, run_info: RunInfo) -> None:
@@ -25,3 +25,38 @@ def report_page(run_info: RunInfo) -> str:
 
     assert run_info.report_maps is not None
     return page(run_info, run_info.report_maps, methods_of(run_info))
+
+
+def readme(run_info: RunInfo) -> str:
+    subjects = counted(sum(run_info.counts.values()), "synthetic subject")
+    opening = f"A BIDS derivatives dataset of {subjects}, drawn from a statistical model of a real cohort."
+    lines = [
+        f"# {escaped(run_info.name)}",
+        "",
+        escaped(" ".join([opening, *run_info.notes])),
+        "",
+        f"**{CAUTION}**",
+        "",
+        "## Verdict",
+        "",
+        *(
+            f"- **{topic.capitalize()}: {level}.** {escaped(text)}"
+            for topic, (level, text) in run_info.evaluation.verdicts.items()
+        ),
+        "",
+        "## Contents",
+        "",
+        "| Class | Synthetic subjects | Real scans modelled |",
+        "|---|---|---|",
+        *(f"| {escaped(name)} | {synthetic} | {real} |" for name, synthetic, real in class_rows(run_info)),
+        "",
+        *(f"- {label}: {escaped(text)}" for label, text in summary_of(run_info).items()),
+        "",
+        "## Further reading",
+        "",
+        *(["- `docs/report.html`: the evaluation, with pictures. It opens offline."] if run_info.report_maps else []),
+        *(["- `docs/evaluation.json`: the evaluation's figures."] if run_info.was_evaluated else []),
+        "- `docs/methods.md`: how the images were made, and what to cite.",
+        "- `code/settings.json`: the options of the run.",
+    ]
+    return "\n".join(lines) + "\n"

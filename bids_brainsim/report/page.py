@@ -1,16 +1,58 @@
 """The report: one HTML page that needs nothing else."""
 
 from collections.abc import Mapping
-from typing import Any
+from math import isfinite
+from typing import Any, NamedTuple
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from bids_brainsim.evaluation.estimates import Metric
 from bids_brainsim.evaluation.maps import ReportMaps
-from bids_brainsim.report import curves, wording
+from bids_brainsim.evaluation.results import METRICS, Definition, Evaluation
+from bids_brainsim.report import charts, wording
+from bids_brainsim.report.charts import Axis
 from bids_brainsim.report.methods import Methods
-from bids_brainsim.report.metrics import rows_by_topic
 from bids_brainsim.report.panels import MOST_PAIRS, Panels
 from bids_brainsim.report.run_info import RunInfo
+
+MEANINGS = {
+    "variance_ratio": "How much synthetic scans vary, relative to unseen real ones.",
+    "detection_auc": "How well a classifier tells synthetic from unseen real scans.",
+    "precision": "The share of synthetic scans that lie among real ones.",
+    "recall": "The share of real scans that lie among synthetic ones.",
+    "density": "How tightly synthetic scans crowd among real ones.",
+    "coverage": "The share of real scans with a synthetic one nearby.",
+    "effect_agreement": "Correlation of the class differences with those of unseen people.",
+    "separability": "Balanced accuracy of telling the classes apart within the cohort.",
+    "accuracy_trained_on_synthetic": "Balanced accuracy on unseen people, learnt from synthetic scans.",
+    "accuracy_trained_on_both": "The same, learnt from real and synthetic scans together.",
+    "membership_span_auc": "Telling who was modelled, by how well the images combine into a scan.",
+    "membership_nearest_auc": "Telling who was modelled, by the most similar image.",
+    "membership_mean_auc": "Telling who was modelled, by the mean image and a reference cohort.",
+    "membership_class_mean_auc": "The same, by the mean image of the person's class.",
+    "closest_copy": "Least distance to a modelled scan, over an outsider's; 0 is a copy.",
+}
+GAUGE = (5, 115)
+
+
+class Row(NamedTuple):
+    """`axis` places the metric's intervals on a small gauge."""
+
+    definition: Definition
+    meaning: str
+    metric: Metric | None
+    axis: Axis
+
+
+def rows_by_topic(evaluation: Evaluation) -> dict[str, list[Row]]:
+    topics: dict[str, list[Row]] = {}
+    for name, definition in METRICS.items():
+        metric, (low, high) = evaluation.figures.get(name), definition.bounds
+        if not isfinite(high):
+            high = max(2, metric.high, metric.real_high) if metric else 2
+        row = Row(definition, MEANINGS[name], metric, Axis(low, high, *GAUGE, ticks=()))
+        topics.setdefault(definition.topic, []).append(row)
+    return topics
 
 
 def page(run_info: RunInfo, report_maps: ReportMaps, methods: Methods) -> str:
@@ -21,7 +63,7 @@ def page(run_info: RunInfo, report_maps: ReportMaps, methods: Methods) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"scenario": curves.scenario, "counted": wording.counted}
+    environment.filters |= {"scenario": charts.scenario, "counted": wording.counted}
     cohort_model, evaluation = run_info.cohort_model, run_info.evaluation
     return environment.get_template("report.html").render(
         run_info=run_info,
@@ -31,7 +73,7 @@ def page(run_info: RunInfo, report_maps: ReportMaps, methods: Methods) -> str:
         report_maps=report_maps,
         methods=methods,
         wording=wording,
-        curves=curves,
+        curves=charts,
         panels=Panels(run_info, report_maps),
         topics=rows_by_topic(evaluation),
         rule=cohort_model.rule_sentence,
@@ -43,4 +85,4 @@ def _pictured_pairs(experiments: Mapping[str, Any]) -> list[tuple[str, str]]:
     """The pairs of classes that differ in the most real voxels, in the tables' order."""
     rows = experiments.get("t_maps", [])
     leading = sorted(rows, key=lambda row: -row["real_voxels"])[:MOST_PAIRS]
-    return [curves.pair_of(row) for row in rows if row in leading]
+    return [charts.pair_of(row) for row in rows if row in leading]

@@ -9,9 +9,8 @@ from bids_brainsim.arrays import Array
 from bids_brainsim.evaluation.maps import CohortMaps, ReportMaps
 from bids_brainsim.evaluation.paper.tmaps import TMap
 from bids_brainsim.evaluation.paper.vaf import pairs_of
-from bids_brainsim.report.colours import Scale, extent
+from bids_brainsim.report.pictures import Scale, Slicer, Strip, X, Y, Z, extent
 from bids_brainsim.report.run_info import RunInfo, cohorts_of
-from bids_brainsim.report.slices import Slicer, Strip, X, Y, Z
 
 MOST_PAIRS = 6
 
@@ -27,18 +26,18 @@ class Panel(NamedTuple):
 
 class Panels:
     def __init__(self, run_info: RunInfo, report_maps: ReportMaps) -> None:
-        self._portrait, self._classes, self._units = report_maps, run_info.cohort_model.classes, run_info.kind.units
-        self._best = report_maps.real or report_maps.synthetic
+        self._maps, self._classes, self._units = report_maps, run_info.cohort_model.classes, run_info.kind.units
+        self._reference = report_maps.real or report_maps.synthetic
         self._cohorts = {name.capitalize(): cohort for name, cohort in cohorts_of(report_maps).items()}
-        self._signed = not run_info.cohort_model.nonnegative and _often_negative(self._best)
-        slicer = Slicer(run_info.grid, run_info.cohort_model.geometry, _interest(self._best))
+        self._signed = not run_info.cohort_model.nonnegative and _often_negative(self._reference)
+        slicer = Slicer(run_info.grid, run_info.cohort_model.geometry, _interest(self._reference))
         self._whole = Strip([*slicer.axial(6), slicer.peak(Y), slicer.peak(X)])
         self._half = Strip([*slicer.axial(3), slicer.peak(Y)])
         self._quarter = Strip([slicer.peak(Z), slicer.peak(Y)])
 
     def examples(self) -> Panel:
-        rows = [(name, list(maps)) for name, maps in zip(self._classes, self._portrait.examples, strict=True)]
-        headings = [f"Draw {draw + 1}" for draw in range(self._portrait.examples.shape[1])]
+        rows = [(name, list(maps)) for name, maps in zip(self._classes, self._maps.examples, strict=True)]
+        headings = [f"Draw {draw + 1}" for draw in range(self._maps.examples.shape[1])]
         return _panel(self._quarter, headings, rows, self._signed, self._units)
 
     def means(self) -> Panel:
@@ -50,7 +49,7 @@ class Panels:
         return _panel(self._whole, (), rows, False, self._units)
 
     def eigenbrains(self) -> Panel:
-        axes = enumerate(self._portrait.eigenbrains, 1)
+        axes = enumerate(self._maps.eigenbrains, 1)
         rows = [(f"Eigenbrain {n}", [axis / extent(self._whole.pixels(axis))]) for n, axis in axes]
         return _panel(self._whole, (), rows, True, "relative to each eigenbrain's peak")
 
@@ -63,16 +62,16 @@ class Panels:
             contrasts = [(_minus(name, "average"), row - row.mean()) for name, row in zip(names, identity, strict=True)]
         cohorts = self._cohorts.values()
         rows = [(label, [weights @ cohort.class_means for cohort in cohorts]) for label, weights in contrasts]
-        strip = self._half if self._portrait.real else self._whole
+        strip = self._half if self._maps.real else self._whole
         return _panel(strip, list(self._cohorts), rows, True, self._units) if rows else None
 
     def t_maps(self, pairs: Sequence[tuple[str, str]]) -> Panel | None:
         def surviving(t_map: TMap) -> Array:
             return np.where(t_map.significant, t_map.t, np.nan)
 
-        maps = self._portrait.t_maps
+        maps = self._maps.t_maps
         rows = [(_minus(*pair), [surviving(t_map) for t_map in maps[pair]]) for pair in pairs if pair in maps]
-        anatomy = self._best.sd if self._signed else self._best.mean
+        anatomy = self._reference.sd if self._signed else self._reference.mean
         backdrop = self._half.pixels(anatomy / extent(anatomy))
         return _panel(self._half, ("Real", "Synthetic"), rows, True, "t", backdrop) if rows else None
 

@@ -12,9 +12,9 @@ from bids_brainsim.models.fitted import CohortModel
 
 @dataclass(frozen=True, eq=False)
 class RunInfo:
-    """`notes` are further sentences on how the subjects were drawn. Without a `report_maps` there is no report.
+    """`notes` are further sentences on how the subjects were drawn. Without `report_maps` there is no report.
 
-    A portrait's (voxels,) map is the volume `cohort_model.geometry.volume(values).T` on `grid`.
+    Each (voxels,) map of `report_maps` is the volume `cohort_model.geometry.volume(values).T` on `grid`.
     """
 
     name: str

@@ -12,20 +12,24 @@ from bids_brainsim.evaluation.audit.reference import Reference
 from bids_brainsim.evaluation.audit.use import use
 from bids_brainsim.evaluation.comparison import Comparison, GramPool, Refitter
 from bids_brainsim.evaluation.estimates import Measured, Metric
-from bids_brainsim.evaluation.results import FIGURES, RATIOS, TWO_SIDED, Evaluation
+from bids_brainsim.evaluation.results import METRICS, RATIOS, TWO_SIDED, Evaluation
 from bids_brainsim.models.training import FEWEST_PEOPLE, TrainingSet
 from bids_brainsim.numerics.folds import assign_folds
 from bids_brainsim.numerics.statistics import count_people
 from bids_brainsim.progress import track
 
+# Unseen people are halved into outsiders and a reference, and each half needs a few.
 FEWEST_UNSEEN = 8
+# These bound the audit's time and memory on a large cohort.
 MOST_REFERENCE = 200
 SYNTHETIC_SCANS = (100, 400)
+# Up to this many voxel values (256 MB), further draws count as cheap.
 AMPLE_VALUES = 2**26
 TOO_ALIKE = "Too few of the real scans differ from one another."
 
 
 def audit(real: TrainingSet, generator: Refitter, rng: np.random.Generator) -> Evaluation:
+    """Refit `generator` to half the people, and measure its draws against the other half."""
     n_people = real.n_people
     # One split of a small cohort is noisy, and more are cheap.
     splits = hold_outs(real, 3 if n_people < 100 else 2 if n_people < 200 else 1, rng)
@@ -84,9 +88,9 @@ def measure(comparison: Comparison, rng: np.random.Generator) -> dict[str, Measu
 
 
 def summarize(repeats: Sequence[dict[str, Measured]]) -> dict[str, Metric]:
-    measured = {name: [repeat[name] for repeat in repeats if name in repeat] for name in FIGURES}
+    measured = {name: [repeat[name] for repeat in repeats if name in repeat] for name in METRICS}
     return {
-        name: Metric.of(some, FIGURES[name].bounds, name in TWO_SIDED, name in RATIOS)
+        name: Metric.of(some, METRICS[name].bounds, name in TWO_SIDED, name in RATIOS)
         for name, some in measured.items()
         if some
     }

@@ -15,10 +15,10 @@ def privacy(comparison: Comparison, reference: Reference) -> dict[str, Measured]
     pool, members = comparison.pool, comparison.members
     roles = [(pool.synthetic, members, comparison.unseen), (comparison.reference, members, comparison.outsiders)]
     synthetic, real = (membership(pool, *role) | {"closest_copy": closest_copy(pool, *role)} for role in roles)
-    figures = {name: Measured(synthetic[name], real[name]) for name in synthetic}
+    metrics = {name: Measured(synthetic[name], real[name]) for name in synthetic}
     # Here the real value is what the members' own mean images would reveal.
     synthetic, real = (mean_membership(comparison, reference, rows) for rows in (pool.synthetic, members))
-    return figures | {name: Measured(synthetic[name], real[name]) for name in synthetic if name in real}
+    return metrics | {name: Measured(synthetic[name], real[name]) for name in synthetic if name in real}
 
 
 def membership(pool: GramPool, released: Array, members: Array, outsiders: Array) -> dict[str, Estimate]:
@@ -30,6 +30,8 @@ def membership(pool: GramPool, released: Array, members: Array, outsiders: Array
     least = 1e-7 * energy.mean()
     if within.diagonal().mean() > least:  # Identical images span nothing.
         energy = np.maximum(energy, least)
+        # `cross` is (candidates, released). Times the PCA weights, it gives each candidate's scores on the released
+        # scans' components, whose squares sum to the part of its energy in their span. `nearest` is the top cosine.
         span = np.square(cross @ Components.of(within).weights.T).sum(1) / energy
         nearest = (cross / np.sqrt(np.outer(energy, np.maximum(within.diagonal(), least)))).max(1)
     people = pool.people[candidates]
@@ -60,9 +62,9 @@ def mean_membership(comparison: Comparison, reference: Reference, released: Arra
         differences += list(overall + own - reference.scans.combine(mean_weights(known, n_classes)))
     filters = np.stack([reference.matched_filter(difference) for difference in differences])
     scores = comparison.scans(candidates).project(filters, reference.mean)
-    figures = {"membership_mean_auc": auc_estimate(scores[:, 0], people, n_members)}
+    metrics = {"membership_mean_auc": auc_estimate(scores[:, 0], people, n_members)}
     if by_class:
         own_class = scores[np.arange(len(labels)), 1 + labels]
         own_class -= (mean_weights(labels, n_classes) @ own_class)[labels]
-        figures["membership_class_mean_auc"] = auc_estimate(own_class, people, n_members)
-    return figures
+        metrics["membership_class_mean_auc"] = auc_estimate(own_class, people, n_members)
+    return metrics

@@ -14,7 +14,9 @@ from bids_brainsim.numerics.folds import folds
 from bids_brainsim.numerics.statistics import count_people
 from bids_brainsim.sampling.guard import spread_sample
 
+# The k that Naeem et al. (2020) recommend.
 NEIGHBOURS = 5
+# The most pairs of classes, scans shown to the detector, and scans compared. They bound the time on a large cohort.
 MOST_PAIRS = 200
 MOST_DETECTED = 200
 MOST_COMPARED = 400
@@ -22,12 +24,12 @@ MOST_COMPARED = 400
 
 def realism(comparison: Comparison, reference: Reference, rng: np.random.Generator) -> dict[str, Measured]:
     pool = comparison.pool
-    figures = {"variance_ratio": _variance(comparison), "detection_auc": _detection(comparison, reference, rng)}
+    metrics = {"variance_ratio": _variance(comparison), "detection_auc": _detection(comparison, reference, rng)}
     alike = [rows[:MOST_COMPARED] for rows in comparison.matched(rng)]
     unseen = rng.permutation(comparison.unseen)[:MOST_COMPARED]
     synthetic, real = (neighbourhoods(pool, rows, unseen) for rows in alike)
-    figures |= {name: Measured(synthetic[name], real[name]) for name in synthetic}
-    return figures | _effect_agreement(comparison, alike, unseen)
+    metrics |= {name: Measured(synthetic[name], real[name]) for name in synthetic}
+    return metrics | _effect_agreement(comparison, alike, unseen)
 
 
 def _variance(comparison: Comparison) -> Measured:
@@ -43,10 +45,10 @@ def variance_ratio(pool: GramPool, rows: Array, real: Array) -> Estimate:
     grams = [pool.gram[np.ix_(group, group)] for group in (rows, real)]
 
     def variance(gram: Array, picked: Array) -> Any:
+        """Mean squared norm less the mean's squared norm, from the (scans, scans) `gram`, with Bessel's factor."""
         weights = np.bincount(picked, minlength=len(gram)) / len(picked)
-        return (
-            np.maximum(weights @ gram.diagonal() - weights @ gram @ weights, 0) * len(picked) / max(len(picked) - 1, 1)
-        )
+        biased = np.maximum(weights @ gram.diagonal() - weights @ gram @ weights, 0)
+        return biased * len(picked) / max(len(picked) - 1, 1)
 
     return bootstrap(lambda i, j: variance(grams[0], i) / variance(grams[1], j), pool.people[rows], pool.people[real])
 
@@ -121,6 +123,7 @@ def _effect_agreement(comparison: Comparison, candidates: list[Array], unseen: A
         moments, members = np.hstack([values, values**2]), pool.labels[rows] == classes[:, None]
 
         def effects(picked: Array) -> Array:
+            # (classes, scans) weights times (scans, 2 * voxels) moments give each class's mean and mean square.
             weights = members * np.bincount(picked, minlength=len(rows))
             mean, square = np.hsplit((weights / weights.sum(1, keepdims=True)).astype(np.float32) @ moments, 2)
             sd = np.sqrt(np.maximum(square - mean**2, 0).mean(0) + 1e-8)
@@ -138,6 +141,6 @@ def _effect_agreement(comparison: Comparison, candidates: list[Array], unseen: A
 
 
 def correlation(one: Array, other: Array) -> float:
-    """Pearson's r; 0 if either is constant."""
+    """Pearson's r; 0 if either is constant, where `np.corrcoef` gives NaN."""
     one, other = one - one.mean(), other - other.mean()
     return float(one @ other) / (float(np.linalg.norm(one) * np.linalg.norm(other)) or 1.0)

@@ -1,4 +1,4 @@
-"""What all the scans have in common: the only facts about them that the output repeats."""
+"""What all the scans have in common: the only metadata about them that the output repeats."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence

@@ -10,10 +10,9 @@ from bids_brainsim.arrays import Array
 from bids_brainsim.errors import BrainSimError, DataError, UsageError, listing, refuse_unusable
 from bids_brainsim.io.bids import choosing, classes, finding, frames, records
 from bids_brainsim.io.bids.covariates import covariate_keys, covariates_of
-from bids_brainsim.io.bids.finding import Scan
+from bids_brainsim.io.bids.finding import Scan, Sidecars
 from bids_brainsim.io.bids.image_type import ImageType, image_type_of
 from bids_brainsim.io.bids.query import Query
-from bids_brainsim.io.bids.sidecars import Sidecars
 from bids_brainsim.io.nifti.grid import Grid, commonest_grid
 from bids_brainsim.io.nifti.reading import ImageFile, open_image
 from bids_brainsim.io.nifti.sources import read_mask, reorientation

@@ -13,6 +13,7 @@ from bids_brainsim.arrays import Array
 
 # Grids are equal when no voxel centre moves by more than this fraction of a voxel.
 ROUNDING = 0.02
+# NIfTI's code for a space that is aligned to another image.
 ALIGNED = 2
 _UNTURNED = np.array([[0.0, 1], [1, 1], [2, 1]])
 
@@ -43,6 +44,7 @@ class Grid:
         """The axis swaps and flips that turn this grid into `other`, or None if it is really another grid."""
         if self.shape == other.shape and np.array_equal(self.affine, other.affine):
             return _UNTURNED
+        # solve() gives the (4, 4) map from these voxels to the other's. Once turned, compare the (4, 8) corners in mm.
         orientation = nib.io_orientation(np.linalg.solve(other.affine, self.affine))
         if tuple(self.shape[axis] for axis in np.argsort(orientation[:, 0])) != other.shape:
             return None

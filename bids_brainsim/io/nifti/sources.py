@@ -14,6 +14,11 @@ from bids_brainsim.errors import DataError
 from bids_brainsim.io.nifti.grid import Grid
 from bids_brainsim.io.nifti.reading import finite, grid_of, open_image
 
+# Interpolation may leave a probability map just outside 0 to 1.
+PROBABILITY_RANGE = (-0.2, 1.2)
+# A mask is cut at one half. Just under it, so that rounding does not decide a voxel that lies exactly on the edge.
+MASK_THRESHOLD = 0.499
+
 
 class Volume:
     """A 3D image whose header has been checked, and whose voxels are read on demand."""
@@ -54,8 +59,7 @@ def read_map(source: Any, grid: Grid, binary: bool = False) -> Array:
     image = Volume(source, "The map")
     volume = image.read()
     if binary:
-        # A probability map, which interpolation may leave just outside 0 to 1, is cut at one half.
-        is_probability = volume.min() > -0.2 and 0.5 < volume.max() < 1.2
+        is_probability = volume.min() > PROBABILITY_RANGE[0] and 0.5 < volume.max() < PROBABILITY_RANGE[1]
         volume = (volume >= 0.5 if is_probability else volume != 0).astype("f4")
     orientation = image.grid.reorientation_to(grid)
     if orientation is not None:
@@ -78,7 +82,7 @@ def _resampled(volume: Array, own: Grid, grid: Grid) -> Array:
 
 
 def read_mask(source: Any, grid: Grid) -> Array:
-    mask = read_map(source, grid, binary=True) > 0.499
+    mask = read_map(source, grid, binary=True) > MASK_THRESHOLD
     if not mask.any():
         name = source if isinstance(source, str | os.PathLike) else "The mask"
         raise DataError(f"{name} marks no voxel of the scans' grid ({grid}). Give a mask in the scans' space.")
