@@ -1,6 +1,9 @@
 """Errors that users can act on, each with its BEP027 exit code."""
 
+import errno
 from collections.abc import Iterable, Sequence
+
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class BrainSimError(ValueError):
@@ -59,6 +62,22 @@ class InputOutputError(BrainSimError):
     """Reading or writing failed, as on a full disk."""
 
     exit_code = 74
+
+
+def explained(error: Exception) -> BrainSimError:
+    """Any failure, as a message with a remedy and an exit code."""
+    if isinstance(error, BrainSimError):
+        return error
+    if isinstance(error, MemoryError) or getattr(error, "errno", None) == errno.ENOMEM:
+        return BrainSimError("Out of memory. Pass --mem-mb with what this job really has, or a lower --nprocs.")
+    if isinstance(error, OSError):
+        cause = f"{error.strerror or error}" + (f": {error.filename}" if error.filename else "")
+        if error.errno in NO_ROOM:
+            return InputOutputError(f"{cause}. Make room for OUTPUT_DIR and the work folder, then run again.")
+        if error.errno in (errno.EACCES, errno.EPERM, errno.EROFS):
+            return CannotCreateError(f"{cause}. Check the permissions, or choose another folder.")
+        return InputOutputError(f"{cause}. Check the disk and the path, then run again.")
+    return BrainSimError(f"Unexpected {type(error).__name__}: {error}. Please report it, with the output of -v.")
 
 
 def listing(items: Iterable[object], most: int = 8) -> str:

@@ -23,7 +23,8 @@ def track(items: Iterable[Item], description: str, total: int) -> Iterator[Item]
         columns, lines = os.get_terminal_size(sys.stderr.fileno())
         yield from tqdm(items, description, total, unit="", ncols=(columns or 80) - 1, nrows=lines or 24)
         return
-    log.info("%s: 0/%d", description, total)
+    if total:
+        log.info("%s: 0/%d", description, total)
     shown = time.monotonic()
     for done, item in enumerate(items, 1):
         if done == total or time.monotonic() - shown > SECONDS_BETWEEN_LINES:

@@ -9,6 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 
 MEGABYTE = 2**20
+# The interpreter and its libraries.
+BASE_BYTES = 300 * MEGABYTE
 CGROUP_MEMBERSHIP, CGROUP_ROOT = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 _SLURM_CPUS = ("SLURM_CPUS_PER_TASK", "SLURM_CPUS_ON_NODE")

@@ -13,14 +13,14 @@ import traceback
 import pytest
 from support import QUICK, Result
 
-import bids_brainsim.workflow.graph  # noqa: F401  Imported once, for every fork.
+import bids_brainsim.cli.running  # noqa: F401  Imported once, for every fork.
 from bids_brainsim.cli.main import main
 
 # Places in a run, as the function that is called there and which call of it.
 STAGES = {
     "select": ("bids_brainsim.io.bids.selection.commonest_grid", 1),
-    "read": ("bids_brainsim.io.bids.preparation.normalized", 8),
-    "fit": ("bids_brainsim.workflow.fitting.fit_cohort_model", 1),
+    "read": ("bids_brainsim.loading.normalized", 8),
+    "fit": ("bids_brainsim.simulator.fit_cohort_model", 1),
     "write": ("bids_brainsim.io.derivatives.dataset.write_json", 8),
     "publish": ("bids_brainsim.io.derivatives.staging.publish", 1),
 }

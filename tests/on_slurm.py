@@ -87,27 +87,27 @@ def test_the_output_is_that_of_a_local_run(cluster):
 
 
 def test_a_cancelled_job_stops_the_run_and_only_its_share_is_redone(cluster):
-    with cluster.held_at("_synthesize1") as process:
-        number = jobs()["_synthesize1"]
+    with cluster.held_at("draw_2") as process:
+        number = jobs()["draw_2"]
         ask("scancel", number)
         message = cluster.messages(process, 74)
-    assert f"error: SLURM job {number} was cancelled" in message
+    assert "error: A SLURM job was killed, cancelled or refused" in message and number in message
     assert "--seed 0 to resume" in message
     kept, images = write_times(cluster.work / "kept", "*"), write_times(cluster.output, "*.nii.gz")
     assert 0 < len(images) < 80
     cluster.finish()
-    assert write_times(cluster.work / "kept", "*") == kept
+    assert write_times(cluster.work / "kept", "*").items() <= kept.items()
     assert images.items() < write_times(cluster.output, "*.nii.gz").items()
 
 
 def test_stopping_the_submitter_cancels_its_jobs(cluster):
-    with cluster.held_at("_prepare1") as process:
+    with cluster.held_at("prepare_2") as process:
         process.terminate()
         assert "Stopped by SIGTERM" in cluster.messages(process, 143)
 
 
 def test_an_error_in_a_job_keeps_its_message(cluster):
-    with cluster.held_at("_synthesize1") as process:
+    with cluster.held_at("draw_2") as process:
         (staging,) = cluster.output.glob(".bids-brainsim/*/sub-synth0001")
         staging.with_name("sub-synth0040").touch()
         cluster.hold.unlink()

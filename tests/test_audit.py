@@ -12,7 +12,7 @@ from sklearn.svm import SVC
 from support import AFFINE, SHAPE, images_in, make_dataset, refusal, sidecars_in, synthesize, volumes
 
 from bids_brainsim import BrainSimError, BrainSimulator, Cohort, evaluate
-from bids_brainsim.api.inputs import as_training
+from bids_brainsim.cohort import cohort_data
 from bids_brainsim.evaluation.audit.holdout import TOO_ALIKE, audit, hold_outs
 from bids_brainsim.evaluation.audit.realism import neighbourhoods
 from bids_brainsim.evaluation.comparison import GramPool, Refitter
@@ -31,7 +31,7 @@ def sample(labels, seed):
 
 
 def training_of(cohort, groups=None):
-    return as_training(cohort.images, cohort.labels, groups, MASK, 1)[0]
+    return cohort_data(Cohort(cohort.images, cohort.labels, groups), MASK, 1).training
 
 
 TRAINING, HELD_OUT, REFERENCE, SECOND = (sample(["AD", "NOR"] * 50, seed) for seed in range(4))

@@ -111,7 +111,7 @@ def test_drawing_opens_no_file(simulator):
 
 
 def test_misuse_is_refused(simulator):
-    for options in ({"batch_size": 0}, {"batch_size": 2.5}, {"n_subjects": 3}):
+    for options in ({"batch_size": 0}, {"batch_size": 2.5}):
         with pytest.raises(BrainSimError, match="batch_size"):
             SyntheticBatches(simulator, **options)
     with pytest.raises(NotFittedError):

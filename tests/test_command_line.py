@@ -97,7 +97,7 @@ def test_bad_positional_arguments(dataset, output, tmp_path):
 
 
 def test_an_unexpected_error_shows_its_traceback_only_when_asked(dataset, output, monkeypatch):
-    monkeypatch.setattr("bids_brainsim.workflow.fitting.fit_cohort_model", None)
+    monkeypatch.setattr("bids_brainsim.simulator.fit_cohort_model", None)
     assert "Unexpected TypeError" in refusal(dataset, output, code=1)
     assert "Traceback" in run(dataset, output, "group", *QUICK, "-v").err
 

@@ -24,6 +24,7 @@ from bids_brainsim import BrainSimError, BrainSimulator, load_cohort
 from bids_brainsim.models.covariates.columns import CovariateTable
 from bids_brainsim.models.covariates.distribution import CovariateDistribution
 from bids_brainsim.models.registry import MODELS
+from bids_brainsim.settings import Order
 
 THREE = ["--covariates", "age", "sex", "site"]
 
@@ -41,7 +42,7 @@ def real():
 @pytest.fixture(scope="module")
 def drawn(real):
     """Real and synthetic covariates, with their classes."""
-    labels, covariates = fitted("mvn", *real).sampler(700).table()
+    labels, covariates = fitted("mvn", *real).sampler(Order(700)).table()
     return pd.DataFrame({"group": real[1], **real[2]}), pd.DataFrame({"group": labels, **covariates})
 
 

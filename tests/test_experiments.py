@@ -11,7 +11,7 @@ import pytest
 from scipy import stats
 from support import volumes
 
-from bids_brainsim.api.inputs import as_training
+from bids_brainsim.cohort import Cohort, cohort_data
 from bids_brainsim.evaluation.comparison import GramPool, Refitter
 from bids_brainsim.evaluation.paper.experiments import SIZES, Experiments
 from bids_brainsim.evaluation.paper.generalization import within_folds
@@ -33,7 +33,7 @@ def mvn(n_components):
 def noise(n_scans):
     """Scans with no class difference, and so many voxels that a machine can learn any labels by heart."""
     rows = np.random.default_rng(0).standard_normal((n_scans, 1000))
-    return as_training(rows, np.arange(n_scans) % 2, None, None, 1)[0]
+    return cohort_data(Cohort(rows, np.arange(n_scans) % 2), None, 1).training
 
 
 @pytest.mark.parametrize("unit", [1e-9, 1, 1e9])
@@ -109,7 +109,7 @@ def test_repeated_people_keep_their_classes_when_shuffled():
 
 def test_the_smallest_classes_fill_every_table(tmp_path):
     labels = ["AD"] * 3 + ["NOR"] * 5
-    real = as_training(volumes(labels).reshape(8, -1), labels, None, None, 1)[0]
+    real = cohort_data(Cohort(volumes(labels).reshape(8, -1), labels), None, 1).training
     experiments = Experiments(real, mvn("all"), 7, np.random.default_rng(0))
     tables = experiments.run()
     assert [row["N"] for row in tables["by_size"]] == list(SIZES)

@@ -57,8 +57,8 @@ def test_sigkill_leaves_the_earlier_output_and_no_real_image(dataset, output, ea
         *((signal.SIGTERM, place) for place in STAGES.values()),
         (signal.SIGINT, STAGES["write"]),
         (signal.SIGHUP, STAGES["read"]),
-        (signal.SIGTERM, ("nipype.interfaces.base.core.BaseInterface._post_run_hook", 2)),
-        (signal.SIGTERM, ("nipype.pipeline.engine.nodes._save_resultfile", 2)),
+        (signal.SIGTERM, ("nipype.interfaces.base.core.BaseInterface._pre_run_hook", 1)),
+        (signal.SIGTERM, ("nipype.pipeline.engine.nodes.savepkl", 1)),
     ],
 )
 def test_a_stop_signal_leaves_nothing(dataset, tmp_path, number, place):
@@ -105,14 +105,14 @@ def test_no_thread_writes_during_the_cleaning(dataset, output):
         signal.raise_signal(signal.SIGTERM)
 
     def plant():
-        sys.modules["bids_brainsim.workflow.writing"].track = stop_between_batches
+        sys.modules["bids_brainsim.publishing"].track = stop_between_batches
 
     faults = [plant, at("bids_brainsim.io.derivatives.staging._settle", 2, require_no_workers)]
     assert group(dataset, output, "--nprocs", 2, "-n", 40, faults=faults).code == 143
     assert not output.exists()
 
 
-@pytest.mark.parametrize("place", [STAGES["write"], STAGES["publish"], ("nipype.pipeline.engine.nodes.savepkl", 3)])
+@pytest.mark.parametrize("place", [STAGES["write"], STAGES["publish"], ("nipype.pipeline.engine.nodes.savepkl", 2)])
 def test_a_full_disk(dataset, output, earlier, place):
     shutil.copytree(earlier, output)
     result = group(dataset, output, "--overwrite", faults=[at(*place, fail())])
@@ -203,7 +203,7 @@ def test_a_lost_terminal_does_not_fail_the_run(dataset, output, stream, closed):
 def test_a_request_past_the_free_disk_is_refused_at_once(dataset, output, monkeypatch, room, options, message):
     status = dict.fromkeys(["f_blocks", "f_bfree", "f_bavail", "f_files", "f_favail"], 10**9) | room
     monkeypatch.setattr(os, "statvfs", lambda _: SimpleNamespace(f_frsize=4096, **status))
-    monkeypatch.setattr("bids_brainsim.io.bids.preparation.survey", None)
+    monkeypatch.setattr("bids_brainsim.loading.CohortReader.prepare", None)
     assert message in refusal(dataset, output, *options, code=74)
 
 
@@ -213,13 +213,13 @@ def test_a_request_past_the_free_disk_is_refused_at_once(dataset, output, monkey
         ("sampling.request.MAX_SUBJECTS", 1_000_000, ["-n", 500_001], 64, "1,000,000"),
         ("io.bids.selection.MAX_SCANS", 11, [], 65, "limit of 11"),
         ("io.nifti.reading.MAX_VOXELS", 1000, [], 65, "limit of 1,000 voxels"),
-        ("workflow.budget.PAIR_BYTES", 10**7, ["--mem-mb", 500], 64, "12 scans need"),
-        ("workflow.budget.VOXEL_BYTES", 10**6, ["--mem-mb", 500], 64, "1,680 voxels need"),
+        ("budget.PAIR_BYTES", 10**7, ["--mem-mb", 500], 64, "12 scans need"),
+        ("budget.VOXEL_BYTES", 10**6, ["--mem-mb", 500], 64, "1,680 voxels need"),
     ],
 )
 def test_limits_are_refused_before_the_scans_are_read(
     dataset, output, monkeypatch, limit, value, options, code, message
 ):
     monkeypatch.setattr(f"bids_brainsim.{limit}", value)
-    monkeypatch.setattr("bids_brainsim.io.bids.preparation.survey", None)
+    monkeypatch.setattr("bids_brainsim.loading.CohortReader.prepare", None)
     assert message in refusal(dataset, output, *options, code=code)

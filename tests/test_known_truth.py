@@ -55,7 +55,7 @@ def test_fwe_tests_reject_about_5_percent_of_null_cohorts(simulator):
 def test_null_covariates_do_not_differ_by_class():
     simulator = fitted("mvn", *cohort(60))
     for null in (False, True):
-        scores = simulator.sampler(200, null=null).table()[1]["score"]
+        scores = simulator.sample(200, null=null).covariates["score"]
         assert (stats.ttest_ind(scores[:200], scores[200:]).pvalue > 0.01) == null
 
 

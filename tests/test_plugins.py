@@ -2,23 +2,19 @@
 
 import multiprocessing
 import os
-import pickle
 import subprocess
 import time
 from contextlib import suppress
-from types import SimpleNamespace
 
 import psutil
 import pytest
 from support import COMMAND, QUICK, refusal, snapshot, synthesize
 
-from bids_brainsim.cli.main import settings_of
-from bids_brainsim.cli.parser import parse
+from bids_brainsim import cohort
+from bids_brainsim.cli.plugins import Plugin
+from bids_brainsim.cli.running import _runner
 from bids_brainsim.io.derivatives import staging
-from bids_brainsim.workflow import fitting
-from bids_brainsim.workflow.plugins import Plugin
-from bids_brainsim.workflow.run import started
-from bids_brainsim.workflow.runners import runner_for
+from bids_brainsim.settings import Resources
 
 MULTIPROC = "plugin: MultiProc\nchunks: 2"
 
@@ -42,11 +38,11 @@ def test_multiproc_gives_the_files_of_a_plain_run_and_stacks_the_cohort_once(dat
     options = ["--seed", "0", "-n", "40"]
     synthesize(dataset, tmp_path / "plain", "--nprocs", "1", base=options)
     stacked = []
-    before(monkeypatch, fitting, "stack", lambda *_: stacked.append(True))
+    before(monkeypatch, cohort, "stack", lambda *_: stacked.append(True))
     result = synthesize(dataset, tmp_path / "pooled", *using(MULTIPROC), base=options)
     assert snapshot(tmp_path / "pooled") == snapshot(tmp_path / "plain")
     assert stacked == [True]
-    assert "Finished synthesize jobs: 2/2" in result.err
+    assert "Finished draw jobs: 2/2" in result.err
     assert "Writing subjects" not in result.err
     assert os.listdir(tmp_path / "work") == ["kept"]
     assert not multiprocessing.active_children()
@@ -92,13 +88,9 @@ def test_a_signal_ends_the_run_and_its_workers(dataset, output, using, victim, c
 
 
 @pytest.mark.parametrize(("mem_mb", "workers"), [(8000, 4), (1000, 2), (100, 1)])
-def test_jobs_share_the_cpus_and_memory(dataset, output, using, mem_mb, workers):
-    words = [dataset, output, "group", "--mem-mb", mem_mb, *using(MULTIPROC, nprocs=8)]
-    with started(settings_of(parse(list(map(str, words)))), 2) as run:
-        assert pickle.loads(pickle.dumps(run)) is run
-        assert run.__reduce__()[1][0].nprocs == 2
-        with runner_for(Plugin("MultiProc", threads=2), run) as runner:
-            assert runner.processors == workers
+def test_jobs_share_the_cpus_and_memory(mem_mb, workers):
+    with _runner(Plugin("MultiProc", threads=2), Resources(8, mem_mb)) as runner:
+        assert runner.processors == workers
 
 
 @pytest.mark.parametrize(
@@ -137,5 +129,5 @@ def test_a_busy_controller_has_not_lost_the_job(tmp_path, monkeypatch, complaint
     (tmp_path / "squeue").write_text(f"#!/bin/sh\necho {complaint} >&2\nexit 1\n")
     (tmp_path / "squeue").chmod(0o700)
     monkeypatch.setenv("PATH", str(tmp_path))
-    with runner_for(Plugin("SLURM"), SimpleNamespace(scratch=tmp_path)) as runner:
+    with _runner(Plugin("SLURM"), Resources()) as runner:
         assert runner._is_pending(1) == pending

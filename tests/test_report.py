@@ -28,7 +28,6 @@ from bids_brainsim.report.methods import methods_of
 from bids_brainsim.report.panels import Panels
 from bids_brainsim.report.pictures import DIVERGING, HEAT, Scale, Slicer, Strip, X, Y, Z
 from bids_brainsim.report.wording import escaped
-from bids_brainsim.workflow import writing
 
 AWKWARD = ("<img src=x onerror=alert(1)>", "$a$ | *b* \"c\" 'd' {{ é }} 患者")
 CHROMIUM_FLAGS = [
@@ -49,7 +48,7 @@ def facts_of_run(folder, labels, *options, images=None):
         write_documents(root, run_info)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(writing, "write_documents", recording)
+        patch.setattr(publishing, "write_documents", recording)
         # The report needs the experiments' layout, not their precision.
         patch.setattr("bids_brainsim.evaluation.paper.vaf.N_FOLDS", 2)
         patch.setattr("bids_brainsim.evaluation.paper.generalization.N_FOLDS", 2)

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from bids_brainsim.cli import values
-from bids_brainsim.cli.console import run_command, set_verbosity
-from bids_brainsim.cli.main import settings_of
+from bids_brainsim.cli.console import run_command
+from bids_brainsim.cli.main import run
 from bids_brainsim.cli.options import Option, all_options
 from bids_brainsim.cli.parser import parse
 from bids_brainsim.errors import UsageError, listing
@@ -26,14 +26,8 @@ def main(words: Sequence[str] | None = None) -> int:
         # The product travels with the output, so it never quotes an error, which may name a real person.
         write_json(PRODUCT, {"brainlife": [{"type": "error", "msg": "The run did not finish. See its error log."}]})
         with tempfile.TemporaryDirectory() as folder:
-            options = parse(command_line(read_json(CONFIG), Path(folder)))
-            set_verbosity(options.verbose, options.quiet)
-            from bids_brainsim.workflow.graph import execute
-
-            summary = execute(settings_of(options))
+            summary = run(parse(command_line(read_json(CONFIG), Path(folder))))
         write_json(PRODUCT, _product(summary))
-        if not options.quiet:
-            print(summary)
 
     return run_command(command)
 

@@ -1,6 +1,5 @@
 """Running a command for a person or a pipeline: logging, and one message and exit code for any failure."""
 
-import errno
 import logging
 import os
 import signal
@@ -9,10 +8,9 @@ from collections.abc import Callable
 from contextlib import redirect_stderr, redirect_stdout, suppress
 from typing import Any
 
-from bids_brainsim.errors import BrainSimError, CannotCreateError, InputOutputError
-from bids_brainsim.io.files import NO_ROOM
+from bids_brainsim.errors import explained
 from bids_brainsim.progress import log
-from bids_brainsim.workflow.stopping import Stopped, stoppable
+from bids_brainsim.stopping import Stopped, stoppable
 
 
 class _Unfailing:
@@ -48,7 +46,7 @@ def set_verbosity(verbose: int, quiet: bool) -> None:
     log.setLevel(logging.WARNING if quiet else logging.DEBUG if verbose else logging.INFO)
 
 
-def run_command(command: Callable[[], None]) -> int:
+def run_command(command: Callable[[], object]) -> int:
     """The exit code of `command`."""
     out: Any = _Unfailing(sys.stdout)
     err: Any = _Unfailing(sys.stderr)
@@ -65,26 +63,11 @@ def run_command(command: Callable[[], None]) -> int:
         log.error("Stopped by %s.", signal.Signals(stop.args[0]).name)
         return int(128 + stop.args[0])
     except Exception as error:
-        explained = _explained(error)
-        log.error("%s", explained)
-        if explained is not error:
+        cause = explained(error)
+        log.error("%s", cause)
+        if cause is not error:
             log.debug("Raised at:", exc_info=error)
-        return explained.exit_code
+        return cause.exit_code
     finally:
         log.removeHandler(handler)
     return 0
-
-
-def _explained(error: Exception) -> BrainSimError:
-    if isinstance(error, BrainSimError):
-        return error
-    if isinstance(error, MemoryError) or getattr(error, "errno", None) == errno.ENOMEM:
-        return BrainSimError("Out of memory. Pass --mem-mb with what this job really has, or a lower --nprocs.")
-    if isinstance(error, OSError):
-        cause = f"{error.strerror or error}" + (f": {error.filename}" if error.filename else "")
-        if error.errno in NO_ROOM:
-            return InputOutputError(f"{cause}. Make room for OUTPUT_DIR and the work folder, then run again.")
-        if error.errno in (errno.EACCES, errno.EPERM, errno.EROFS):
-            return CannotCreateError(f"{cause}. Check the permissions, or choose another folder.")
-        return InputOutputError(f"{cause}. Check the disk and the path, then run again.")
-    return BrainSimError(f"Unexpected {type(error).__name__}: {error}. Please report it, with the output of -v.")

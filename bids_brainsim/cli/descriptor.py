@@ -9,8 +9,8 @@ from bids_brainsim.cli import values
 from bids_brainsim.cli.options import Option, all_options
 from bids_brainsim.cli.parser import build_parser
 from bids_brainsim.errors import BrainSimError
+from bids_brainsim.settings import LEVELS
 from bids_brainsim.version import __version__
-from bids_brainsim.workflow.settings import LEVELS
 
 Entry = dict[str, Any]
 

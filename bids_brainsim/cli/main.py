@@ -3,44 +3,29 @@
 import argparse
 import sys
 from collections.abc import Sequence
-from dataclasses import fields
-from typing import Any
 
 from bids_brainsim.cli import values
 from bids_brainsim.cli.console import run_command, set_verbosity
 from bids_brainsim.cli.parser import parse
-from bids_brainsim.io.bids.query import Query
-from bids_brainsim.models.config import ModelConfig
-from bids_brainsim.resources import available_cpus, available_memory_mb, keep_freed_memory
-from bids_brainsim.workflow.settings import Settings
+from bids_brainsim.resources import keep_freed_memory
 
 
 def main(words: Sequence[str] | None = None) -> int:
-    def command() -> None:
-        options = parse(sys.argv[1:] if words is None else words)
-        set_verbosity(options.verbose, options.quiet)
-        settings = settings_of(options)
-        from bids_brainsim.workflow.graph import execute
-
-        keep_freed_memory()
-        summary = execute(settings)
-        if not options.quiet:
-            print(summary)
-
-    return run_command(command)
+    return run_command(lambda: run(parse(sys.argv[1:] if words is None else words)))
 
 
-def settings_of(options: argparse.Namespace) -> Settings:
-    from bids_brainsim.numerics.batches import new_seed
+def run(arguments: argparse.Namespace) -> str:
+    """Do the job that the parsed arguments ask for. Its summary is returned, and printed unless they ask for quiet."""
+    from bids_brainsim.cli.running import run_workflow
+    from bids_brainsim.simulator import seed_from
 
-    given = {name: tuple(value) if isinstance(value, list) else value for name, value in vars(options).items()}
-    given["seed"] = new_seed() if options.seed is None else options.seed
-    given["effects"] = tuple(values.effect(*words) for words in options.effects or ())
-    given["nprocs"] = options.nprocs or available_cpus()
-    given["mem_mb"] = options.mem_mb or available_memory_mb()
-
-    def part(kind: Any) -> Any:
-        return kind(**{field.name: given[field.name] for field in fields(kind) if given.get(field.name) is not None})
-
-    given |= {"query": part(Query), "config": part(ModelConfig)}
-    return part(Settings)
+    options = dict(vars(arguments))
+    set_verbosity(options.pop("verbose"), options.pop("quiet"))
+    options["effect"] = [values.effect(*words) for words in arguments.effect or ()]
+    options["seed"] = seed_from(arguments.seed)
+    keep_freed_memory()
+    level, plugin_file = options.pop("analysis_level"), options.pop("use_plugin")
+    summary = run_workflow(options, level, plugin_file)
+    if not arguments.quiet:
+        print(summary)
+    return summary

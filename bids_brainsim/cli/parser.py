@@ -109,7 +109,6 @@ def _model(add: Any) -> None:
     add(
         "-L",
         "--components",
-        dest="n_components",
         type=values.components,
         default="auto",
         metavar="{auto,all,N}",
@@ -134,7 +133,6 @@ def _orders(add: Any) -> None:
     add("--null", action="store_true", help="give every class the same distribution")
     add(
         "--effect",
-        dest="effects",
         nargs=3,
         action="append",
         metavar=("CLASS", "MAP", "PERCENT"),

@@ -9,10 +9,16 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from bids_brainsim.errors import CannotCreateError, DamagedFileError, DataError, InputOutputError, MissingInputError
+from bids_brainsim.errors import (
+    NO_ROOM,
+    CannotCreateError,
+    DamagedFileError,
+    DataError,
+    InputOutputError,
+    MissingInputError,
+)
 
 MAX_TEXT_BYTES = 100_000_000
-NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def require_file(path: Path) -> None:

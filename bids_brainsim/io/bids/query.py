@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from math import isfinite
 from pathlib import Path
+from typing import Any
 
 from bids_brainsim.errors import UsageError, listing
 
@@ -11,6 +12,8 @@ NORMALIZATIONS = ("auto", "max", "mean", "reference", "none")
 
 @dataclass(frozen=True)
 class Query:
+    """Masks are paths or images, and `layout` is the user's own BIDSLayout of `bids_dir`."""
+
     bids_dir: Path
     participant_label: tuple[str, ...] = ()
     session_label: tuple[str, ...] = ()
@@ -24,10 +27,11 @@ class Query:
     covariates: tuple[str, ...] = ()
     min_class_size: int = 5
     normalization: str = "auto"
-    reference_mask: Path | None = None
-    mask: Path | None = None
+    reference_mask: Any = None
+    mask: Any = None
     frames: tuple[float, float] | None = None
     skip_bids_validation: bool = False
+    layout: Any = None
 
     def __post_init__(self) -> None:
         if self.min_class_size < 3:

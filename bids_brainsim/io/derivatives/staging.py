@@ -12,6 +12,7 @@ import re
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -34,11 +35,18 @@ _OWN_FILE = re.compile(
     r"|docs/(report\.html|evaluation\.json|methods\.md|truth/[^/]+\.nii\.gz)"
     r"|README|participants\.(tsv|json)|\.bidsignore"
 )
+_held: ContextVar[Path | None] = ContextVar("held", default=None)
 
 
 @contextmanager
 def claimed(output: Path, overwrite: bool, resumable: bool) -> Iterator[None]:
-    """Hold OUTPUT_DIR for one run. Unless the run is `resumable`, its unfinished work goes when it fails."""
+    """Hold OUTPUT_DIR for one run. Unless the run is `resumable`, its unfinished work goes when it fails.
+
+    The steps of a run may claim it again: the outermost claim counts.
+    """
+    if _held.get() == output:
+        yield
+        return
 
     def tidy() -> None:
         _settle(output)
@@ -51,11 +59,14 @@ def claimed(output: Path, overwrite: bool, resumable: bool) -> Iterator[None]:
         _settle(output)
         with cleaning_up(tidy):
             require_replaceable(output, overwrite)
+            token = _held.set(output)
             try:
                 yield
             except DataError:
                 resumable = False  # Images that a check refused must not linger in a folder that is handed on.
                 raise
+            finally:
+                _held.reset(token)
 
 
 def staging_folder(output: Path, key: str) -> Path:

@@ -1,6 +1,7 @@
 """Volumes kept without their background."""
 
 import mmap
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -46,15 +47,27 @@ class PackedVolume:
         before = np.cumsum(_BITS_SET.take(self.bits), dtype=np.int32)[byte] - _BITS_SET[self.bits[byte] & (255 >> bit)]
         return np.where(self.bits[byte] & (128 >> bit), self.values.take(before, mode="clip"), np.float32(0))
 
-    def image(self, grid: Grid) -> nib.Nifti1Image:
-        """A nibabel image that, like one loaded from a file, builds its volume when asked."""
-        return as_image(_Proxy(self, grid), grid)
+    def split(self, mask: Array, blank: "PackedVolume") -> tuple["PackedVolume", "PackedVolume"]:
+        """The voxels of a flat mask, zeros included; and the rest, which is `blank` if there is none."""
+        bits = np.packbits(mask)
+        if np.array_equal(bits, self.bits):
+            return self, blank
+        flat = self.unpack(len(mask))
+        inside = flat[mask]
+        flat[mask] = 0
+        return PackedVolume(bits, inside), PackedVolume.of(flat) if (self.bits & ~bits).any() else blank
 
 
-def packed_in(image: object) -> PackedVolume | None:
-    """The packed volume behind an image that `PackedVolume.image` made."""
+def lazy_images(volumes: Iterable[Any], grid: Grid) -> list[nib.Nifti1Image]:
+    """nibabel images that, like those loaded from a file, `unpack` their volume when asked."""
+    header = as_image(np.broadcast_to(np.float32(0), grid.shape), grid).header
+    return [nib.Nifti1Image(_Proxy(volume, grid), grid.affine, header) for volume in volumes]
+
+
+def volume_behind(image: Any) -> Any:
+    """What one of `lazy_images` was made of; None for any other image."""
     proxy = getattr(image, "dataobj", None)
-    return proxy.packed if isinstance(proxy, _Proxy) else None
+    return proxy.packed if isinstance(proxy, _Proxy) and np.array_equal(image.affine, proxy.affine) else None
 
 
 class _Proxy:
@@ -62,8 +75,8 @@ class _Proxy:
     dtype = np.dtype(np.float32)
     ndim = 3
 
-    def __init__(self, packed: PackedVolume, grid: Grid) -> None:
-        self.packed, self.shape, self.size = packed, grid.shape, grid.n_voxels
+    def __init__(self, packed: Any, grid: Grid) -> None:
+        self.packed, self.shape, self.size, self.affine = packed, grid.shape, grid.n_voxels, grid.affine
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.asarray(self.packed.unpack(self.size).reshape(self.shape, order="F"), dtype)

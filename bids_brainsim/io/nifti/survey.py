@@ -1,6 +1,6 @@
 """What is learned about a cohort while its scans are read: the mask, and which scans look wrong."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -22,19 +22,11 @@ class Coverage:
     counts: dict[str, Array] = field(default_factory=dict)
     sizes: dict[str, int] = field(default_factory=dict)
 
-    def add(self, label: str, present: Array, n_scans: int = 1) -> None:
+    def add(self, label: str, present: Array) -> None:
         if label not in self.counts:
             self.counts[label], self.sizes[label] = np.zeros(len(present), np.uint32), 0
         self.counts[label] += present
-        self.sizes[label] += n_scans
-
-    @classmethod
-    def merged(cls, parts: Iterable["Coverage"]) -> "Coverage":
-        whole = cls()
-        for part in parts:
-            for label, counts in part.counts.items():
-                whole.add(label, counts, part.sizes[label])
-        return whole
+        self.sizes[label] += 1
 
     def mask(self) -> Array:
         """The voxels that are non-zero in at least half the scans of some class."""

@@ -1,14 +1,14 @@
 """The --use-plugin file, which chooses the Nipype plugin that runs the graph."""
 
 import re
+import subprocess
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from shutil import which
 from typing import Any, NamedTuple
 
-from bids_brainsim.errors import UsageError, listing
+from bids_brainsim.errors import InputOutputError, UsageError, listing
 from bids_brainsim.io.files import read_small_file
-from bids_brainsim.workflow.settings import Settings
 
 
 class Commands(NamedTuple):
@@ -38,7 +38,7 @@ class Plugin:
 
     plugin: str = "Linear"
     plugin_args: dict[str, Any] = field(default_factory=dict)
-    chunks: int = 1
+    chunks: int | None = None
     threads: int = 1
     # NFS can hide a finished job's result for a minute.
     job_finished_timeout: int = 65
@@ -46,18 +46,18 @@ class Plugin:
     @property
     def poll_seconds(self) -> float:
         """Each poll asks a scheduler about every job."""
-        return 2 if self.plugin in SCHEDULERS else 0.1
+        return 2 if self.plugin in SCHEDULERS else 0.2
 
 
-def plugin_for(settings: Settings) -> Plugin:
-    if settings.use_plugin is None:
-        return Plugin()
-    plugin = _read(settings.use_plugin)
+def read_plugin(path: Path, work_dir: Path | None) -> Plugin:
+    if work_dir is None:
+        raise UsageError("--use-plugin needs a --work-dir that every job can reach. Give one.")
+    plugin = _read(path)
     if plugin.plugin in SCHEDULERS:
         # Nipype puts the path unquoted into shell commands and Python scripts.
-        if not re.fullmatch(r"[\w@+=:,./-]+", str(settings.work_dir)):
+        if not re.fullmatch(r"[\w@+=:,./-]+", str(work_dir)):
             raise UsageError(
-                f"The {plugin.plugin} plugin cannot use the work folder {settings.work_dir}. "
+                f"The {plugin.plugin} plugin cannot use the work folder {work_dir}. "
                 "Choose a path without spaces, quotes or other shell characters."
             )
         if not which(submit := SCHEDULERS[plugin.plugin].submit):
@@ -65,6 +65,19 @@ def plugin_for(settings: Settings) -> Plugin:
                 f"The {plugin.plugin} plugin needs {submit}, which is not on PATH. "
                 "Run from an install on the cluster's shared file system, not from a container."
             )
+    if plugin.plugin == "SLURM":
+        # A requeued job would leave its first try's unfinished files in the output.
+        own = [
+            f"--cpus-per-task={plugin.threads} --no-requeue",
+            *plugin.plugin_args.get("sbatch_args", "").splitlines(),
+        ]
+        plugin.plugin_args["sbatch_args"] = " ".join(own)
+        # Nipype would drop what sbatch says. Like Nipype, this passes the user's arguments through a shell.
+        trial = f"sbatch --test-only {plugin.plugin_args['sbatch_args']}"
+        script = plugin.plugin_args.get("template", "#!/bin/bash")
+        answer = subprocess.run(trial, shell=True, input=script, capture_output=True, text=True, check=False)
+        if answer.returncode:
+            raise InputOutputError(f"SLURM refused a job ({' '.join(answer.stderr.split())}). Correct {path}.")
     return plugin
 
 

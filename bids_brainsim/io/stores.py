@@ -1,49 +1,31 @@
-"""Where steps keep their results. Only a work folder outlives the process, even one that is killed."""
+"""Where prepared scans and results are kept. Only a work folder outlives the process, even one that is killed."""
 
 import os
 import pickle
 import tempfile
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO, Protocol
 
 from isal import isal_zlib
 
+from bids_brainsim.errors import InputOutputError
 from bids_brainsim.io.files import atomic_write
 from bids_brainsim.io.nifti.matrix import write_at
+from bids_brainsim.io.scratch import scratch_folder
 
+KEPT = "kept"
 _CHECKSUM_BYTES = 4
 
 
 class Store(Protocol):
-    def put(self, key: str, value: Any) -> None: ...
+    """A dict will do."""
 
-    def get(self, key: str) -> Any:
-        """The value, or None if there is none."""
+    def __setitem__(self, key: str, value: Any, /) -> None: ...
 
-    def take(self, key: str) -> Any:
-        """The value, for the last time."""
-
-
-class MemoryStore:
-    def __init__(self) -> None:
-        self._values: dict[str, Any] = {}
-
-    def put(self, key: str, value: Any) -> None:
-        self._values[key] = value
-
-    def get(self, key: str) -> Any:
-        return self._values.get(key)
-
-    def take(self, key: str) -> Any:
-        return self._values.pop(key)
-
-
-class NullStore(MemoryStore):
-    """For values that no later step asks for."""
-
-    def put(self, key: str, value: Any) -> None:
-        pass
+    def __getitem__(self, key: str, /) -> Any: ...
 
 
 class SpoolStore:
@@ -55,17 +37,15 @@ class SpoolStore:
         self._end = 0
         self._lock = threading.Lock()
 
-    def put(self, key: str, value: Any) -> None:
+    def __setitem__(self, key: str, value: Any) -> None:
         data = pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
         with self._lock:
             start, self._end = self._end, self._end + len(data)
         write_at(self._file.fileno(), data, start)
         self._places[key] = len(data), start
 
-    def get(self, key: str) -> Any:
-        return pickle.loads(os.pread(self._file.fileno(), *self._places[key])) if key in self._places else None
-
-    take = get
+    def __getitem__(self, key: str) -> Any:
+        return pickle.loads(os.pread(self._file.fileno(), *self._places[key]))
 
 
 class FolderStore:
@@ -75,11 +55,11 @@ class FolderStore:
     lie in `scratch`, on the same file system.
     """
 
-    def __init__(self, folder: Path, scratch: Path | None = None) -> None:
+    def __init__(self, folder: Path, scratch: Path) -> None:
         self.folder, self._scratch = folder, scratch
         folder.mkdir(mode=0o700, exist_ok=True)  # It holds real images.
 
-    def put(self, key: str, value: Any) -> None:
+    def __setitem__(self, key: str, value: Any) -> None:
         with atomic_write(self.folder / key, self._scratch) as file:
             file.seek(_CHECKSUM_BYTES)
             pickle.dump(value, file, pickle.HIGHEST_PROTOCOL)
@@ -97,7 +77,20 @@ class FolderStore:
         except FileNotFoundError:
             return None
 
-    take = get
+    def __getitem__(self, key: str) -> Any:
+        if (value := self.get(key)) is None:
+            raise InputOutputError(f"{self.folder / key} was removed or damaged while in use. Run again.")
+        return value
+
+
+@contextmanager
+def work_store(work_dir: Path | None) -> Iterator[FolderStore | None]:
+    """What the work folder keeps, if there is one."""
+    if work_dir is None:
+        yield None
+        return
+    with scratch_folder(work_dir) as scratch:
+        yield FolderStore(work_dir / KEPT, scratch)
 
 
 def _checksum(file: BinaryIO) -> bytes:

@@ -1,0 +1,144 @@
+"""Measuring realism, use and privacy: of a fitted simulator, or of any generator's images."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from bids_brainsim.arrays import Array
+from bids_brainsim.cohort import Cohort, as_collection, cohort_data
+from bids_brainsim.docstrings import fill_doc
+from bids_brainsim.errors import DataError, listing
+from bids_brainsim.evaluation.audit import holdout
+from bids_brainsim.evaluation.audit.holdout import FEWEST_UNSEEN, TOO_ALIKE, design_of, halves, measure, summarize
+from bids_brainsim.evaluation.comparison import Comparison, GramPool, Refitter
+from bids_brainsim.evaluation.maps import report_maps_of
+from bids_brainsim.evaluation.results import Evaluation
+from bids_brainsim.io.nifti.matrix import DiskMatrix
+from bids_brainsim.models.training import FEWEST_PEOPLE
+from bids_brainsim.numerics.matrix import ScanMatrix
+from bids_brainsim.numerics.statistics import count_people
+from bids_brainsim.resources import available_cpus
+from bids_brainsim.sampling.sampler import in_memory
+from bids_brainsim.simulator import BrainSimulator
+
+
+@fill_doc
+def audit(simulator: BrainSimulator, cohort: Cohort, *, experiments: bool = False) -> Evaluation:
+    """Measure a simulator's realism, use and privacy, by refitting it with people held out.
+
+    The result is also kept as ``simulator.evaluation_``, from where it reaches the report and the saved model.
+
+    Parameters
+    ----------
+    cohort : Cohort
+        The real scans that the simulator was fitted to.
+    experiments : bool, default False
+        Also run the paper's experiments, as ``--evaluate full`` does.
+
+    Returns
+    -------
+    Evaluation
+        The figures and the verdicts. Printing it gives the verdicts.
+    """
+    sampler, model = simulator.sampler(), simulator.cohort_model_
+    data = cohort_data(cohort, simulator.mask, simulator.threads)
+    real, rng = data.training, np.random.default_rng(simulator.seed_)
+    same_scans = (real.classes, tuple(real.class_sizes)) == (model.classes, model.class_sizes)
+    if not same_scans or not np.array_equal(real.geometry.mask, model.geometry.mask):
+        raise DataError("These are not the scans that the simulator was fitted to. For others, use `evaluate`.")
+    if (real.covariates.columns if real.covariates else ()) != model.columns:
+        raise DataError("The cohort must have the covariates that the simulator was fitted with, and no others.")
+    refitter = Refitter(model.config, partial(DiskMatrix, folder=data.spill) if data.spill else in_memory)
+    evaluation = holdout.audit(real, refitter.for_audit(model), rng)
+    maps = report_maps_of(sampler, real, simulator.threads)
+    if experiments:
+        from bids_brainsim.evaluation.paper.experiments import Experiments
+
+        paper = Experiments(real, refitter, model.n_components, rng)
+        evaluation, maps = replace(evaluation, experiments=paper.run()), replace(maps, t_maps=paper.t_maps)
+    simulator.evaluation_, simulator.report_maps_ = evaluation, maps
+    return evaluation
+
+
+def evaluate(
+    synthetic: Cohort,
+    training: Cohort,
+    held_out: Cohort,
+    reference: Cohort | None = None,
+    *,
+    mask: Any = None,
+    random_state: int = 0,
+) -> Evaluation:
+    """Measure the realism, use and privacy of any generator's images.
+
+    All cohorts must be normalized alike, and all be images or all arrays.
+
+    Parameters
+    ----------
+    synthetic : Cohort
+        What the generator made.
+    training : Cohort
+        The real scans that it learned from.
+    held_out : Cohort
+        Real people that it never saw.
+    reference : Cohort, optional
+        Further unseen people, as an observer might have. By default half of `held_out` serves.
+    mask : path or image, optional
+        For images, the voxels to compare. For arrays, where their columns lie.
+    random_state : int, default 0
+        The seed of the splits.
+
+    Returns
+    -------
+    Evaluation
+        The figures and the verdicts. Printing it gives the verdicts.
+    """
+    parts = [training, held_out] + ([] if reference is None else [reference])
+    threads, rng = available_cpus(), np.random.default_rng(random_state)
+    drawn, *collections = (_scans_of(part) for part in (synthetic, *parts))
+    arrays = [one for one in collections if isinstance(one, np.ndarray)]
+    if arrays and (len(arrays) < len(parts) or len({one.shape[1] for one in arrays}) > 1):
+        raise DataError("The real cohorts must all be images, or all be arrays with the same columns.")
+    images = np.vstack(arrays) if arrays else [image for one in collections for image in one]
+    labels = np.concatenate([np.asarray(part.labels).astype(str) for part in parts])
+    data = cohort_data(Cohort(images, labels, np.array(_people(parts))), mask, threads)
+    real = data.training
+    members, *unseen = np.split(np.arange(len(real)), np.cumsum([len(one) for one in collections])[:-1])
+    outsiders, known = halves(real, unseen[0], rng) if reference is None else map(rng.permutation, unseen)
+    fewest = FEWEST_UNSEEN // 2
+    if min(count_people(real.people[rows]) for rows in (outsiders, known)) < fewest:
+        return Evaluation(reason=f"It takes two groups of {fewest} people that the generator never saw.")
+    names = np.asarray(synthetic.labels).astype(str)
+    if unknown := set(names.tolist()) - set(labels[members].tolist()):
+        raise DataError(f"The synthetic class {listing(sorted(unknown))} is not among the training classes.")
+    if len(names) < FEWEST_UNSEEN or count_people(real.people[members]) < FEWEST_PEOPLE:
+        raise DataError(f"Give at least {FEWEST_UNSEEN} synthetic scans, and {FEWEST_PEOPLE} people for training.")
+    scans = ScanMatrix(data.format.rows(drawn, threads), threads)
+    pool = GramPool.from_voxels(real, scans, np.searchsorted(real.classes, names))
+    comparison = Comparison(real, scans, pool, members, outsiders, known)
+    try:
+        return Evaluation(summarize([measure(comparison, rng)]), design=design_of(comparison))
+    except DataError:
+        return Evaluation(reason=TOO_ALIKE)
+
+
+def _scans_of(cohort: Cohort) -> Array | list[Any]:
+    scans = as_collection(cohort.images)
+    per_scan = [cohort.labels] if cohort.groups is None else [cohort.labels, cohort.groups]
+    if any(np.shape(values) != (len(scans),) for values in per_scan):
+        raise DataError(f"A cohort has {len(scans)} scans. Give one label for each, and one group if any.")
+    return scans
+
+
+def _people(parts: list[Cohort]) -> list[str]:
+    seen: set[str] = set()
+    people: list[str] = []
+    for number, part in enumerate(parts):
+        own = [f"{number}:{row}" for row in range(len(part))] if part.groups is None else list(map(str, part.groups))
+        if shared := seen.intersection(own):
+            raise DataError(f"These people are in two of the real cohorts: {listing(sorted(shared))}. Split by person.")
+        seen.update(own)
+        people += own
+    return people

@@ -1,0 +1,265 @@
+"""Cohorts in Python, and the one place where paths, images and arrays become the matrix that models are fitted to."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import nibabel as nib
+import numpy as np
+
+from bids_brainsim.arrays import Array
+from bids_brainsim.errors import DataError
+from bids_brainsim.io.bids.image_type import ImageType
+from bids_brainsim.io.nifti.grid import Grid, commonest_grid
+from bids_brainsim.io.nifti.matrix import stack
+from bids_brainsim.io.nifti.packed import PackedVolume, lazy_images, volume_behind
+from bids_brainsim.io.nifti.reading import finite
+from bids_brainsim.io.nifti.sources import Volume, flatten, read_effect_map, read_mask, reorientation, require_weights
+from bids_brainsim.io.nifti.survey import Coverage, geometry_of
+from bids_brainsim.models.covariates.columns import CovariateTable
+from bids_brainsim.models.training import ONE_CLASS, TrainingSet
+from bids_brainsim.numerics.geometry import Geometry
+from bids_brainsim.numerics.matrix import ScanMatrix
+from bids_brainsim.parallel import thread_map
+
+# The voxel size assumed for an array that comes without a mask: about that of a PET scan's resolution.
+UNKNOWN_MM = 4.0
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Cohort:
+    """Scans with their classes: real ones from `load_cohort`, or synthetic ones from `BrainSimulator.sample`.
+
+    Parameters
+    ----------
+    images : list of images or paths, or array of shape (subjects, voxels)
+        The scans.
+    labels : array of shape (subjects,)
+        The class of each scan.
+    groups : array of shape (subjects,), optional
+        The person of each real scan.
+    covariates : dict of arrays, optional
+        A column of values for each covariate.
+    """
+
+    images: Any
+    labels: Array
+    groups: Array | None = None
+    covariates: Any = None
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __repr__(self) -> str:
+        names, counts = np.unique(self.labels, return_counts=True)
+        return f"Cohort({dict(zip(names.tolist(), counts.tolist(), strict=True))})"
+
+
+@dataclass(frozen=True, eq=False)
+class ScanFormat:
+    """How a user gave scans, and gets them back: as images on `grid`, or else as an array with `blank` columns."""
+
+    geometry: Geometry
+    grid: Grid | None
+    blank: list[int] = field(default_factory=list)
+
+    @cached_property
+    def modelled(self) -> Array:
+        """Which of a flat image's voxels, or of an array's columns, the model has."""
+        if self.grid:
+            return self.geometry.mask.ravel()
+        return ~np.isin(np.arange(self.geometry.mask.sum() + len(self.blank)), self.blank)
+
+    def rows(self, scans: Array | list[Any], threads: int) -> Any:
+        """Further scans in this format, as (subjects, modelled voxels)."""
+        if self.grid and isinstance(scans, list):
+            return stack(_packed(_opened(scans), self.grid, threads).pop, len(scans), self.modelled, threads)[0].matrix
+        if not self.grid and isinstance(scans, np.ndarray) and scans.shape[1] == len(self.modelled):
+            return scans.compress(self.modelled, axis=1)
+        raise DataError("The scans must all be images on one grid, or all be arrays with the same columns.")
+
+    def restore(self, rows: Array) -> Any:
+        """(subjects, modelled voxels) rows as a list of images, or as an array."""
+        if self.grid:
+            bits = np.packbits(self.modelled)
+            return lazy_images([PackedVolume(bits, row) for row in rows], self.grid)
+        return self.dense(rows) if self.blank else rows
+
+    def dense(self, rows: Array) -> Array:
+        """Rows as one array: (subjects, x, y, z) for images, and (subjects, columns) otherwise."""
+        whole = np.zeros((len(rows), len(self.modelled)), np.float32)
+        for target, row in zip(whole, rows, strict=True):
+            target[self.modelled] = row
+        return whole.reshape(-1, *self.geometry.mask.shape).transpose(0, 3, 2, 1) if self.grid else whole
+
+    def effect_weights(self, effect_map: Any) -> Array:
+        if self.grid:
+            return read_effect_map(effect_map, self.grid)
+        if np.shape(effect_map) != self.modelled.shape:
+            raise DataError(f"The model was fitted to an array, so an effect map must be {len(self.modelled)} numbers.")
+        return require_weights(np.asarray(effect_map, np.float32), "The effect map")
+
+
+@dataclass(frozen=True, eq=False)
+class CohortData:
+    """A cohort as models see it. The fields after `format` are known only to `load_cohort`.
+
+    `options` are the reading options that the output records, and `covariates` the columns that the user was handed.
+    `spill` is the folder for matrices that memory cannot hold.
+    """
+
+    training: TrainingSet
+    format: ScanFormat
+    image_type: ImageType | None = None
+    options: Mapping[str, Any] = field(default_factory=dict)
+    covariates: Any = None
+    spill: Path | None = None
+
+    @classmethod
+    def from_volumes(
+        cls,
+        volume: Callable[[int], PackedVolume],
+        labels: Sequence[str],
+        people: Sequence[str],
+        grid: Grid,
+        mask: Array,
+        threads: int,
+        spill: Path | None = None,
+    ) -> "CohortData":
+        scans, nonnegative = stack(volume, len(labels), mask, threads, spill)
+        geometry = geometry_of(mask, grid)
+        return cls(
+            TrainingSet.of(scans, labels, people, geometry, nonnegative), ScanFormat(geometry, grid), spill=spill
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class LoadedVolume:
+    """A scan from `load_cohort`: a row of its matrix, laid over what `rest(row)` holds beyond the mask."""
+
+    data: CohortData
+    row: int
+    rest: Callable[[int], PackedVolume]
+
+    def unpack(self, n_voxels: int) -> Array:
+        flat = self.rest(self.row).unpack(n_voxels)
+        flat[self.data.format.modelled] = self.data.training.scans.take([self.row])[0]
+        return flat
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickled image carries its own voxels, not the whole cohort's."""
+        packed = PackedVolume.of(self.unpack(len(self.data.format.modelled)))
+        return PackedVolume, (packed.bits, packed.values)
+
+
+def cohort_data(cohort: Cohort, mask: Any, threads: int) -> CohortData:
+    """The matrix of any cohort. That of `load_cohort` is not built again."""
+    scans = as_collection(cohort.images)
+    labels = _per_scan([ONE_CLASS] * len(scans) if cohort.labels is None else cohort.labels, "labels", len(scans))
+    people = _per_scan(range(len(scans)) if cohort.groups is None else cohort.groups, "groups", len(scans))
+    if isinstance(scans, np.ndarray):
+        data = _from_array(scans, labels, people, mask, threads)
+    else:
+        data = _from_images(scans, labels, people, mask, threads)
+    table = None
+    if cohort.covariates is not None and cohort.covariates is data.covariates:
+        table = data.training.covariates
+    elif cohort.covariates is not None:
+        cells, places = text_columns(cohort.covariates, "covariates")
+        if len(places) != len(scans):
+            raise DataError(f"There are {len(scans)} scans, but {len(places)} rows of covariates. Give one for each.")
+        table = CovariateTable.of(cells, labels, places if cohort.groups is None else people)
+    return replace(data, training=replace(data.training, covariates=table))
+
+
+def as_collection(scans: Any) -> Array | list[Any]:
+    """A list of paths and images, or a finite float32 (subjects, voxels) array."""
+    if isinstance(scans, nib.spatialimages.SpatialImage) and len(scans.shape) == 4:
+        return list(nib.four_to_three(scans))
+    single = str | os.PathLike | nib.spatialimages.SpatialImage
+    if isinstance(scans, single) or not (hasattr(scans, "__len__") or hasattr(scans, "__array__")):
+        raise DataError("Give the scans as a list of paths or nibabel images, or as a (subjects, voxels) array.")
+    is_list = isinstance(scans, Iterable) and len(getattr(scans, "shape", ())) < 2
+    if is_list and isinstance(next(iter(scans), None), single):
+        return list(scans)
+    from sklearn.utils import check_array
+
+    try:
+        return finite(check_array(scans, ensure_all_finite=False, ensure_min_samples=2, input_name="the scans"))
+    except ValueError as error:
+        raise DataError(f"An array of scans must hold numbers as (subjects, voxels). {error}") from None
+
+
+def text_columns(table: Any, what: str) -> tuple[dict[str, list[str]], list[str]]:
+    """A data frame or a dict of columns as text, with "" for a missing value; and a name for each row."""
+    columns = {str(name): np.asarray(values) for name, values in table.items()} if hasattr(table, "items") else {}
+    shapes = {values.shape for values in columns.values()}
+    if len(shapes) != 1 or len(shape := shapes.pop()) != 1:
+        raise DataError(f"Give the {what} as a data frame, or as a dict of columns of one length.")
+    return {name: _texts(values) for name, values in columns.items()}, [f"row {row}" for row in range(shape[0])]
+
+
+def _texts(values: Array) -> list[str]:
+    return ["" if value is None or str(value) in ("nan", "<NA>") else str(value) for value in values.tolist()]
+
+
+def _per_scan(values: Any, what: str, n_scans: int) -> list[str]:
+    array = np.asarray(values)
+    if array.shape != (n_scans,):
+        raise DataError(f"There are {n_scans} scans, but {what} has shape {array.shape}. Give one for each scan.")
+    texts = _texts(array)
+    if "" in texts:
+        raise DataError(f"Some {what} are missing. Leave those scans out.")
+    return texts
+
+
+def _from_images(images: list[Any], labels: list[str], people: list[str], mask: Any, threads: int) -> CohortData:
+    behind = [volume_behind(image) for image in images]
+    source = behind[0].data if isinstance(behind[0], LoadedVolume) else None
+    rows = [volume.row for volume in behind if isinstance(volume, LoadedVolume) and volume.data is source]
+    if source and mask is None and rows == list(range(len(images))):
+        loaded = source.training
+        if np.array_equal(np.array(loaded.classes)[loaded.labels], labels):
+            training = TrainingSet.of(loaded.scans, labels, people, loaded.geometry, loaded.nonnegative)
+            return replace(source, training=replace(training, covariates=loaded.covariates))
+    volumes = _opened(images)
+    grid = commonest_grid([volume.grid for volume in volumes])
+    packed, coverage = _packed(volumes, grid, threads), Coverage()
+    for row, label in enumerate(labels if mask is None else ()):
+        coverage.add(label, packed[row].present(grid.n_voxels))
+    inside = coverage.mask() if mask is None else read_mask(mask, grid)
+    data = CohortData.from_volumes(packed.pop, labels, people, grid, inside, threads)
+    return replace(data, image_type=source.image_type) if source and len(rows) == len(images) else data
+
+
+def _opened(images: Sequence[Any]) -> list[Volume]:
+    return [Volume(image, f"Image {number}") for number, image in enumerate(images)]
+
+
+def _packed(volumes: Sequence[Volume], grid: Grid, threads: int) -> dict[int, PackedVolume]:
+    def read(volume: Volume) -> PackedVolume:
+        return PackedVolume.of(flatten(volume.read(), reorientation(volume.name, volume.grid, grid)))
+
+    return dict(enumerate(thread_map(read, volumes, threads)))
+
+
+def _from_array(array: Array, labels: list[str], people: list[str], mask: Any, threads: int) -> CohortData:
+    """Columns are `volume[mask]`, as nilearn's maskers give them. Without a mask they fill a cube, row by row."""
+    if mask is None:
+        side = int(np.ceil(array.shape[1] ** (1 / 3))) + 1
+        place = Geometry((np.arange(side**3) < array.shape[1]).reshape(side, side, side), np.full(3, UNKNOWN_MM))
+    else:
+        grid = Volume(mask, "The mask").grid
+        place = Geometry(read_mask(mask, grid).reshape(grid.shape, order="F").copy(), grid.voxel_sizes)
+        if place.mask.sum() != array.shape[1]:
+            raise DataError(f"The mask has {place.mask.sum()} voxels, but the array has {array.shape[1]} columns.")
+    columns = np.asarray(array.any(0))
+    if not columns.any():
+        raise DataError("Every scan is blank, so there is nothing to model.")
+    matrix = array if columns.all() else array.compress(columns, axis=1)
+    geometry = Geometry(place.volume(columns), place.spacing)
+    training = TrainingSet.of(ScanMatrix(matrix, threads), labels, people, geometry, bool(matrix.min() >= 0))
+    return CohortData(training, ScanFormat(geometry, None, np.flatnonzero(~columns).tolist()))

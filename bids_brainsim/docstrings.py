@@ -1,0 +1,98 @@
+"""The numpydoc entry of each option that several public functions take, written once."""
+
+import inspect
+import re
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_ENTRIES = """\
+bids_dir : path or bids.BIDSLayout
+    The dataset of registered images.
+output_dir : path
+    Where the synthetic dataset goes: a missing or empty folder.
+simulator : BrainSimulator
+    A fitted or loaded simulator.
+participant_label : str or list of str, optional
+    Use only these participants, with or without ``sub-``.
+session_label : str or list of str, optional
+    Use only these sessions, with or without ``ses-``.
+tracer_label : str, optional
+    The tracer, such as ``"FDG"``.
+space : str, optional
+    The template space; ``"none"`` for names without one.
+suffix : str, optional
+    The kind of image, such as ``"pet"`` or ``"probseg"``. By default the only one, PET first.
+bids_filter_file : path, optional
+    JSON of entities to match, in which null means absent.
+skip_bids_validation : bool, default False
+    Do not require a valid dataset_description.json.
+labels : path, optional
+    A table, or the raw BIDS folder that holds the tables. An ``image`` column replaces the search for scans.
+label_column : str, optional
+    The class column; ``"none"`` for one class. By default the one of group, diagnosis, dx, condition, class and label.
+classes : str or list of str, optional
+    Use only these classes.
+min_class_size : int, default 5
+    The fewest people in a class, never under 3.
+covariates : str or list of str, optional
+    Columns to condition on. ``"NAME:numeric"`` or ``"NAME:categorical"`` sets a column's type.
+normalization : {"auto", "max", "mean", "reference", "none"}, default "auto"
+    What each image is divided by. ``"auto"`` is ``"max"`` for PET and SPECT not in SUVR, and otherwise ``"none"``.
+reference_mask : path or image, optional
+    The region for ``normalization="reference"``.
+mask : path or image, optional
+    The voxels to model. By default those that are non-zero in half the scans of some class.
+frames : (float, float), optional
+    The first and last second of a dynamic scan to average.
+model : str, default "calibrated"
+    The class model: ``"calibrated"``, or the paper's ``"mvn"``, ``"kde"`` or ``"gaussian"``.
+components : int, "auto" or "all", default "auto"
+    L, the number of eigenbrains.
+decomposition : {"pca", "ica"}, default "pca"
+    The basis of the eigenbrains.
+standardize : bool, default False
+    Scale each voxel to unit variance for the decomposition.
+save_model : path, optional
+    Keep the fitted model as one .npz file, once the dataset is published.
+from_model : path, optional
+    Draw from a saved model. `bids_dir` is then not read.
+n_subjects : int or dict, optional
+    Synthetic subjects of each class, or a number by class. By default as many as the real class has.
+design : path, data frame or dict of columns, optional
+    The subjects to draw, in place of `n_subjects`: a row for each, with its class and every covariate.
+null : bool, default False
+    Give every class the same distribution.
+effect : list of (class, map, percent), optional
+    Change a class's intensities by `percent` where the map, a path or an image, is 1.
+effects : list of (class, map, percent), optional
+    Change a class by `percent` where the map is 1. A map is a path, an image, or a number for each column.
+evaluate : {"none", "quick", "full"}, default "quick"
+    The audit and the report. ``"full"`` adds the paper's experiments.
+max_membership_auc : float, optional
+    Publish nothing if the audit finds a higher membership AUC, or cannot tell.
+seed : int, optional
+    The one source of randomness. By default it is drawn, and recorded in the output.
+dataset_description : path, optional
+    JSON with your Name, Authors and License.
+overwrite : bool, default False
+    Replace an earlier output of this app, once the new one is complete.
+nprocs : int, optional
+    Threads to use. By default the job's CPUs.
+mem_mb : int, optional
+    Megabytes to plan for; a cohort that would not fit is streamed from disk. By default the job's limit.
+work_dir : path, optional
+    Keep work here to resume from. It holds real images until you delete it.
+"""
+
+
+def fill_doc(function: Function) -> Function:
+    """Complete the Parameters section of `function`, in the order of its signature. Its own entries win."""
+    text = inspect.cleandoc(function.__doc__ or "")
+    summary, _, rest = text.partition("\n\nParameters\n----------\n")
+    own, _, further = (rest + "\n\n").partition("\n\n")
+    entries = dict(re.findall(r"(?m)^(\w+)( : .*(?:\n    .*)+)", f"{_ENTRIES}{own}"))
+    listed = [name + entries[name] for name in inspect.signature(function).parameters if name in entries]
+    function.__doc__ = "\n".join([summary, "", "Parameters", "----------", *listed, "", further.strip()])
+    return function

@@ -1,0 +1,172 @@
+"""The whole job, as a sequence of the public steps, and the participant level."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict
+from functools import partial
+from typing import Any
+
+from threadpoolctl import threadpool_limits
+
+from bids_brainsim.auditing import audit
+from bids_brainsim.docstrings import fill_doc
+from bids_brainsim.errors import DataError, UsageError
+from bids_brainsim.io.bids.finding import require_folder
+from bids_brainsim.io.derivatives.dataset import read_user_description, require_writable
+from bids_brainsim.io.keys import key_of
+from bids_brainsim.io.nifti.sources import read_effect_map
+from bids_brainsim.io.stores import FolderStore, work_store
+from bids_brainsim.loading import CohortReader
+from bids_brainsim.progress import log
+from bids_brainsim.publishing import DatasetWriter, SyntheticDataset, claimed
+from bids_brainsim.resources import available_cpus
+from bids_brainsim.settings import Effect, Settings, StrPath
+from bids_brainsim.simulator import BrainSimulator, request_for, seed_from
+
+
+@fill_doc
+def synthesize(
+    bids_dir: Any,
+    output_dir: StrPath,
+    *,
+    participant_label: str | Sequence[str] | None = None,
+    session_label: str | Sequence[str] | None = None,
+    tracer_label: str | None = None,
+    space: str | None = None,
+    suffix: str | None = None,
+    bids_filter_file: StrPath | None = None,
+    skip_bids_validation: bool = False,
+    labels: StrPath | None = None,
+    label_column: str | None = None,
+    classes: str | Sequence[Any] | None = None,
+    min_class_size: int = 5,
+    covariates: str | Sequence[str] | None = None,
+    normalization: str = "auto",
+    reference_mask: Any = None,
+    mask: Any = None,
+    frames: tuple[float, float] | None = None,
+    model: str = "calibrated",
+    components: int | str = "auto",
+    decomposition: str = "pca",
+    standardize: bool = False,
+    save_model: StrPath | None = None,
+    from_model: StrPath | None = None,
+    n_subjects: int | Mapping[Any, int] | None = None,
+    design: Any = None,
+    null: bool = False,
+    effect: Iterable[Effect] | None = None,
+    evaluate: str = "quick",
+    max_membership_auc: float | None = None,
+    seed: int | None = None,
+    dataset_description: StrPath | None = None,
+    overwrite: bool = False,
+    nprocs: int | None = None,
+    mem_mb: int | None = None,
+    work_dir: StrPath | None = None,
+) -> SyntheticDataset:
+    """Do the whole job of the command line: read, fit, audit, and write the dataset with its report.
+
+    Parameters
+    ----------
+    bids_dir : path or bids.BIDSLayout
+        The dataset of registered images. With `from_model`, any word will do.
+
+    Returns
+    -------
+    SyntheticDataset
+        What was written, and where.
+    """
+    settings = Settings.of(locals())
+    with running(settings):
+        return DatasetWriter(audited_simulator(settings), settings.order, settings.destination).publish()
+
+
+@contextmanager
+def running(settings: Settings) -> Iterator[None]:
+    """Hold OUTPUT_DIR, and keep the linear algebra to the job's threads."""
+    source, resources = settings.query.bids_dir, settings.resources
+    if settings.destination.output_dir.is_relative_to(source) and not settings.from_model:
+        require_folder(source)  # Making OUTPUT_DIR would make a missing input.
+    with (
+        claimed(settings.destination, resumable=resources.work_dir is not None),
+        threadpool_limits(min(resources.nprocs, available_cpus())),
+    ):
+        yield
+
+
+def audited_simulator(settings: Settings) -> BrainSimulator:
+    """Read, fit and audit, reusing what the work folder holds; or else open the saved model."""
+    if settings.from_model:
+        return _loaded_simulator(settings)
+    running_options: dict[str, Any] = {
+        "random_state": seed_from(settings.order.seed),
+        "n_jobs": settings.resources.nprocs,
+    }
+    with work_store(settings.resources.work_dir) as kept:
+        reader = checked_reader(settings, kept)
+        cohort = reader.read()
+        key = key_of("fit", reader.key, settings.config)
+        if kept and (simulator := kept.get(key)):
+            log.info("Reusing the fitted model from the work folder.")
+            simulator.set_params(**running_options).seed_ = running_options["random_state"]
+            simulator.warn()
+        else:
+            simulator = BrainSimulator(**asdict(settings.config), **running_options).fit(cohort)
+            if kept:
+                kept[key] = simulator
+        key = key_of("evaluation", key, settings.evaluate, simulator.seed_)
+        if kept and (evidence := kept.get(key)):
+            log.info("Reusing the evaluation from the work folder.")
+            simulator.evaluation_, simulator.report_maps_ = evidence
+        elif settings.evaluate != "none":
+            audit(simulator, cohort, experiments=settings.evaluate == "full")
+            if kept:
+                kept[key] = simulator.evaluation_, simulator.report_maps_
+    return simulator
+
+
+def checked_reader(settings: Settings, kept: FolderStore | None) -> CohortReader:
+    """A reader of the cohort, once the order is known to suit it and to fit on the disk."""
+    reader = CohortReader(settings.query, settings.resources, kept, settings.config.model)
+    selection, destination = reader.selection, settings.destination
+    scans = [*(item.scan for item in selection.readable), *(scan for scan, _ in selection.unusable)]
+    settings.config.most_components(len(scans))
+    sizes = dict(sorted(Counter(scan.label for scan in scans).items()))
+    columns, class_column = selection.covariates.columns if selection.covariates else (), selection.kind.class_column
+    require_writable(class_column, sizes, columns)
+    if destination.dataset_description:
+        read_user_description(destination.dataset_description)
+    request = request_for(settings.order, sizes, columns, class_column, partial(read_effect_map, grid=selection.grid))
+    reader.plan.require_output_space(destination.output_dir, request.total)
+    return reader
+
+
+def check_scans(settings: Settings) -> str:
+    """The participant level: print a verdict on each scan, and return a summary."""
+    if settings.from_model:
+        raise UsageError("--from-model has no participants to check. Use the group level.")
+    work = settings.resources.work_dir
+    with work_store(work) as kept:
+        reader = CohortReader(settings.query, settings.resources, kept, with_classes=False)
+        problems = reader.check()
+    verdicts = [(item.scan, problems.get(row)) for row, item in enumerate(reader.selection.readable)]
+    verdicts += reader.selection.unusable
+    for scan, problem in sorted(verdicts, key=lambda verdict: verdict[0].path):
+        visit = f"sub-{scan.subject}" + (f" ses-{scan.session}" if scan.session else "")
+        print(f"{visit}: unusable. {problem}" if problem else f"{visit}: ok")
+    if n_bad := sum(problem is not None for _, problem in verdicts):
+        raise DataError(f"{n_bad} of {len(verdicts)} scans are unusable. Mend or leave out those named above.")
+    kept_in = f" They are kept in {work} for the group level." if work else ""
+    return f"Checked and normalized {len(verdicts)} scans.{kept_in}"
+
+
+def _loaded_simulator(settings: Settings) -> BrainSimulator:
+    assert settings.from_model is not None
+    simulator = BrainSimulator.load(settings.from_model, settings.order.seed)
+    if settings.evaluate == "full" and not simulator.evaluation_.experiments:
+        raise UsageError(
+            f"--evaluate full needs the real scans, and {settings.from_model} was saved without it. Leave it out."
+        )
+    log.info("Loaded a %s model of %d scans.", simulator.model, sum(simulator.cohort_model_.class_sizes))
+    return simulator.set_params(n_jobs=settings.resources.nprocs)

@@ -1,0 +1,285 @@
+"""Writing a simulator's subjects as a BIDS derivatives dataset, and its report."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, replace
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+from bids_brainsim.budget import StoragePlan
+from bids_brainsim.docstrings import fill_doc
+from bids_brainsim.errors import CannotCreateError, DataError
+from bids_brainsim.evaluation.maps import report_maps_of
+from bids_brainsim.evaluation.results import Evaluation
+from bids_brainsim.io.bids.classes import unused_class_column
+from bids_brainsim.io.bids.image_type import UNKNOWN_SUFFIX, ImageType
+from bids_brainsim.io.derivatives import staging
+from bids_brainsim.io.derivatives.dataset import Derivatives, read_user_description, require_writable
+from bids_brainsim.io.files import atomic_write, nearest_existing
+from bids_brainsim.io.keys import key_of
+from bids_brainsim.io.model_file.archive import SavedModel
+from bids_brainsim.io.text import write_json
+from bids_brainsim.numerics.batches import Batch, batches
+from bids_brainsim.parallel import thread_map
+from bids_brainsim.progress import track
+from bids_brainsim.report.documents import report_page, write_documents
+from bids_brainsim.report.notes import notes_on
+from bids_brainsim.report.run_info import RunInfo
+from bids_brainsim.settings import Destination, Effect, Order, StrPath, build
+from bids_brainsim.simulator import BrainSimulator
+from bids_brainsim.stopping import raise_if_stopped
+
+
+@dataclass(frozen=True)
+class SyntheticDataset:
+    """A published dataset. It can stand for its folder as a path, and printing it gives a summary.
+
+    Attributes
+    ----------
+    output_dir : Path
+        The dataset's folder.
+    counts : dict
+        The number of subjects in each class.
+    model : str
+        The model that drew them.
+    n_components : int
+        Its L.
+    seed : int
+        The seed, given or drawn.
+    evaluation : Evaluation or None
+        The audit, unless the dataset has none.
+    report, saved_model : Path or None
+        Where these were written.
+    """
+
+    output_dir: Path
+    counts: Mapping[str, int]
+    model: str
+    n_components: int
+    seed: int
+    evaluation: Evaluation | None
+    report: Path | None
+    saved_model: Path | None
+
+    def __fspath__(self) -> str:
+        return str(self.output_dir)
+
+    def __str__(self) -> str:
+        by_class = ", ".join(f"{name} {count}" for name, count in self.counts.items())
+        places = {"Output": self.output_dir, "Report": self.report, "Saved model": self.saved_model}
+        lines = [
+            f"Wrote {sum(self.counts.values())} synthetic subjects: {by_class}",
+            f"Model {self.model}, L = {self.n_components}, seed {self.seed}",
+            *([str(self.evaluation)] if self.evaluation else []),
+            *(f"{label}: {path}" for label, path in places.items() if path),
+        ]
+        return "\n".join(lines)
+
+
+@fill_doc
+def write_derivatives(
+    simulator: BrainSimulator,
+    output_dir: StrPath,
+    *,
+    n_subjects: int | Mapping[Any, int] | None = None,
+    design: Any = None,
+    null: bool = False,
+    effect: Iterable[Effect] | None = None,
+    seed: int | None = None,
+    report: bool = True,
+    max_membership_auc: float | None = None,
+    save_model: StrPath | None = None,
+    dataset_description: StrPath | None = None,
+    overwrite: bool = False,
+) -> SyntheticDataset:
+    """Draw subjects and write them as a BIDS derivatives dataset, which appears only once it is whole.
+
+    Images go to disk batch by batch, so any number of them fits in memory.
+
+    Parameters
+    ----------
+    seed : int, optional
+        By default the simulator's ``seed_``.
+    report : bool, default True
+        Write docs/report.html. Call `audit` first, or it has no figures.
+
+    Returns
+    -------
+    SyntheticDataset
+        What was written, and where.
+    """
+    options = locals()
+    destination = build(Destination, options)
+    with claimed(destination):
+        return DatasetWriter(simulator, build(Order, options), destination).publish()
+
+
+@fill_doc
+def write_report(simulator: BrainSimulator, path: StrPath) -> Path:
+    """Write the report alone: one HTML page that needs nothing else. Call `audit` first, or it has no figures.
+
+    Parameters
+    ----------
+    path : path
+        The .html file to write or replace.
+
+    Returns
+    -------
+    Path
+        That file.
+    """
+    page = report_page(_run_info(simulator, _dataset(simulator, Order()), {}, report=True))
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    with atomic_write(Path(path)) as file:
+        file.write(page.encode())
+    return Path(path)
+
+
+class DatasetWriter:
+    """Builds a dataset in OUTPUT_DIR's hidden staging folder. A model that is refused leaves no image on disk."""
+
+    def __init__(self, simulator: BrainSimulator, order: Order, destination: Destination) -> None:
+        self.simulator, self.destination = simulator, destination
+        dataset, model = _dataset(simulator, order), simulator.cohort_model_
+        _require_privacy(simulator.evaluation_, destination.max_membership_auc)
+        require_writable(dataset.kind.class_column, model.classes, model.columns)
+        self._given = read_user_description(path) if (path := destination.dataset_description) else {}
+        # A saved model must give these very images, and cannot draw one again.
+        sampler = replace(dataset.sampler, attempts=1) if destination.save_model else dataset.sampler
+        key = key_of(
+            model.digest, model.config, dataset.kind, dataset.grid, sampler.request, sampler.seed, sampler.attempts
+        )
+        self.dataset = replace(dataset, root=staging.staging_folder(destination.output_dir, key), sampler=sampler)
+
+    def begin(self) -> Path:
+        """Open the staging folder, keeping the subjects that an earlier try finished."""
+        output, sampler = self.destination.output_dir, self.dataset.sampler
+        StoragePlan(4 * sampler.cohort_model.n_voxels).require_output_space(output, sampler.request.total)
+        staging.begin(output, self.dataset.root.name)
+        return self.dataset.root
+
+    def write_subjects(self, chunk: int = 0, n_chunks: int = 1) -> list[Path]:
+        """Draw one of several shares of the subjects, but for those already written. Returns the new sidecars."""
+        dataset, sampler = self.dataset, self.dataset.sampler
+
+        def write(batch: Batch) -> range:
+            for draw, values in zip(batch.draws, sampler.draw(batch), strict=True):
+                dataset.write_subject(batch.name, draw, values)
+            return batch.draws
+
+        share = islice(batches(sampler.request.counts, sampler.cohort_model.n_voxels), chunk, None, n_chunks)
+        due = [one for one in share if not all(dataset.sidecar_path(one.name, draw).exists() for draw in one.draws)]
+        # Closing waits for the threads, so that none writes while a failed run is cleaned up.
+        with closing(thread_map(write, due, self.simulator.threads)) as written:
+            for _ in track(chain.from_iterable(written), "Writing subjects", sum(len(one.draws) for one in due)):
+                raise_if_stopped()
+        return [dataset.sidecar_path(one.name, draw) for one in due for draw in one.draws]
+
+    def publish(self) -> SyntheticDataset:
+        """Write whatever is missing, and move the dataset into place."""
+        simulator, dataset, destination = self.simulator, self.dataset, self.destination
+        with _saving(simulator, destination.save_model):
+            self.begin()
+            self.write_subjects()
+            dataset.write_tables()
+            dataset.write_truth()
+            run_info = _run_info(simulator, dataset, self._given, destination.report)
+            write_documents(dataset.root, run_info)
+            (dataset.root / "code").mkdir()
+            write_json(dataset.root / "code/settings.json", self._recorded_options() | dataset.settings())
+            raise_if_stopped()
+            description = dataset.description(self._given)
+            staging.publish(destination.output_dir, dataset.root.name, description, destination.overwrite)
+        return SyntheticDataset(
+            destination.output_dir,
+            dataset.sampler.request.counts,
+            simulator.cohort_model_.config.model,
+            simulator.n_components_,
+            dataset.sampler.seed,
+            simulator.evaluation_ if run_info.was_evaluated else None,
+            destination.output_dir / "docs/report.html" if destination.report else None,
+            destination.save_model,
+        )
+
+    def _recorded_options(self) -> dict[str, Any]:
+        """An allow-list, with no path or id."""
+        level = "none" if not self.destination.report else "full" if self.simulator.evaluation_.experiments else "quick"
+        gate, seed = self.destination.max_membership_auc, self.dataset.sampler.seed
+        return {**self.simulator.options_, "seed": seed, "evaluate": level, "max_membership_auc": gate}
+
+
+@contextmanager
+def claimed(destination: Destination, resumable: bool = False) -> Iterator[None]:
+    """Hold OUTPUT_DIR, once it is clear that the model can be saved too."""
+    if path := destination.save_model:
+        folder = nearest_existing(path.parent)
+        if not (folder.is_dir() and os.access(folder, os.W_OK | os.X_OK)):
+            raise CannotCreateError(f"Cannot write {path}. Give --save-model a file in a writable folder.")
+        if os.path.lexists(path):
+            try:
+                SavedModel.read(path)
+            except ValueError:
+                raise CannotCreateError(f"{path} exists, and is not a saved model. Choose another name.") from None
+            if not destination.overwrite:
+                raise CannotCreateError(f"{path} holds an earlier model. Pass --overwrite, or choose another name.")
+    with staging.claimed(destination.output_dir, destination.overwrite, resumable):
+        yield
+
+
+@contextmanager
+def _saving(simulator: BrainSimulator, path: Path | None) -> Iterator[None]:
+    """Write the model now, and give it its name only if publishing succeeds."""
+    if path is None:
+        yield
+        return
+    pending = path.with_name(f".{path.name}.pending")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        simulator.save(pending)
+        yield
+        pending.replace(path)
+    finally:
+        pending.unlink(missing_ok=True)
+
+
+def _require_privacy(evaluation: Evaluation, highest: float | None) -> None:
+    found = evaluation.membership_auc
+    if highest is not None and found is None:
+        raise DataError(
+            f"Nothing was published, as --max-membership-auc needs a figure that was not measured. {evaluation.reason}"
+        )
+    if highest is not None and found is not None and found > highest:
+        raise DataError(
+            f"Nothing was published: the membership AUC is {found:.3f}, above --max-membership-auc {highest:g}. "
+            "Use the default model, fewer components or more people."
+        )
+
+
+def _dataset(simulator: BrainSimulator, order: Order) -> Derivatives:
+    """The dataset that an order asks for, with no folder yet."""
+    sampler, grid = simulator.sampler(order), simulator.format_.grid
+    if grid is None:
+        raise DataError("The model was fitted to an array, so it has no grid. Fit it to images, or use its `sample`.")
+    # Images that did not come from `load_cohort` do not say what they are.
+    class_column = unused_class_column(column.name for column in sampler.cohort_model.columns)
+    unknown = ImageType(UNKNOWN_SUFFIX, "anat", {}, {}, "unknown", "arbitrary", class_column)
+    return Derivatives(Path(), simulator.image_type_ or unknown, grid, sampler)
+
+
+def _run_info(simulator: BrainSimulator, dataset: Derivatives, description: Mapping[str, Any], report: bool) -> RunInfo:
+    sampler, maps = dataset.sampler, simulator.report_maps_ if report else None
+    if report and maps is None:
+        maps = report_maps_of(simulator.sampler(Order(seed=sampler.seed)), None, simulator.threads)
+    return RunInfo(
+        dataset.description(description)["Name"],
+        dataset.kind,
+        dataset.grid,
+        sampler.cohort_model,
+        sampler.request.counts,
+        sampler.seed,
+        notes_on(sampler, simulator.options_["from_model"]),
+        simulator.evaluation_,
+        maps,
+    )

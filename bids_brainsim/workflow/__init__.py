@@ -1,1 +1,0 @@
-"""The Nipype workflow and the steps that it runs."""
