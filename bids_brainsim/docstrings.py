@@ -1,13 +1,5 @@
-"""The numpydoc entry of each option that several public functions take, written once."""
+"""The numpydoc entry of each option that several public functions take, written once.
 
-import inspect
-import re
-from collections.abc import Callable
-from typing import Any, TypeVar
-
-Function = TypeVar("Function", bound=Callable[..., Any])
-
-_ENTRIES = """\
 bids_dir : path or bids.BIDSLayout
     The dataset of registered images.
 output_dir : path
@@ -86,13 +78,20 @@ work_dir : path, optional
     Keep work here to resume from. It holds real images until you delete it.
 """
 
+import inspect
+import re
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
 
 def fill_doc(function: Function) -> Function:
     """Complete the Parameters section of `function`, in the order of its signature. Its own entries win."""
     text = inspect.cleandoc(function.__doc__ or "")
     summary, _, rest = text.partition("\n\nParameters\n----------\n")
     own, _, further = (rest + "\n\n").partition("\n\n")
-    entries = dict(re.findall(r"(?m)^(\w+)( : .*(?:\n    .*)+)", f"{_ENTRIES}{own}"))
+    entries = dict(re.findall(r"(?m)^(\w+)( : .*(?:\n    .*)+)", f"{__doc__}{own}"))
     listed = [name + entries[name] for name in inspect.signature(function).parameters if name in entries]
     function.__doc__ = "\n".join([summary, "", "Parameters", "----------", *listed, "", further.strip()])
     return function

@@ -98,7 +98,8 @@ def test_loaded_images_are_whole_and_pickle_alone(tmp_path, mem_mb):
     real = volumes()
     real[0, 0, 0, 0] = 7  # Beyond the mask, as no other scan has it.
     cohort = load_cohort(make_dataset(tmp_path / "in", images=real), normalization="none", mem_mb=mem_mb)
-    assert len(pickled := pickle.dumps(cohort.images[0])) < 2 * real[0].nbytes
+    pickled = pickle.dumps(cohort.images[0])
+    assert len(pickled) < 2 * real[0].nbytes
     np.testing.assert_array_equal(pickle.loads(pickled).get_fdata(), real[0])
     np.testing.assert_array_equal([image.get_fdata() for image in cohort.images], real)
 

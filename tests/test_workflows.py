@@ -34,7 +34,8 @@ del os.environ["NIPYPE_NO_ET"]
 
 def state():
     levels = [logging.getLogger(name).level for name in ("", "nipype", "nipype.workflow", "nipype.interface")]
-    return levels, dict(config._config["execution"]), {k: v for k, v in os.environ.items() if "KMP" not in k}, os.getcwd()
+    variables = {name: value for name, value in os.environ.items() if "KMP" not in name}  # scikit-learn sets those.
+    return levels, dict(config._config["execution"]), variables, os.getcwd()
 
 found = state()
 sys.addaudithook(watch)
