@@ -18,13 +18,13 @@ import pytest
 from PIL import Image
 from support import AFFINE, SHAPE, make_dataset, snapshot, synthesize, volumes
 
-from bids_brainsim.evaluation.results import METRICS, Evaluation
+from bids_brainsim import publishing
+from bids_brainsim.evaluation.results import METRICS
 from bids_brainsim.io.nifti.grid import Grid
 from bids_brainsim.models.interface import ComponentChoice
 from bids_brainsim.models.registry import MODELS
 from bids_brainsim.numerics.geometry import Geometry
 from bids_brainsim.report.documents import write_documents
-from bids_brainsim.report.methods import methods_of
 from bids_brainsim.report.panels import Panels
 from bids_brainsim.report.pictures import DIVERGING, HEAT, Scale, Slicer, Strip, X, Y, Z
 from bids_brainsim.report.wording import escaped
@@ -39,7 +39,7 @@ CHROMIUM_FLAGS = [
 ]
 
 
-def facts_of_run(folder, labels, *options, images=None):
+def run_info_of(folder, labels, *options, images=None):
     """What a run passes to the report. Its output is left in folder/out."""
     seen = []
 
@@ -63,7 +63,7 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def full(folder):
-    return facts_of_run(folder, AWKWARD * 10, "--evaluate", "full")
+    return run_info_of(folder, AWKWARD * 10, "--evaluate", "full")
 
 
 @pytest.fixture(scope="module")
@@ -72,14 +72,14 @@ def lone(tmp_path_factory):
     labels = ["all"] * 6
     images = volumes(labels) - volumes(labels, seed=1)
     options = ("--evaluate", "full", "-L", "1", "--normalization", "none")
-    return facts_of_run(tmp_path_factory.mktemp("lone"), labels, *options, images=images)
+    return run_info_of(tmp_path_factory.mktemp("lone"), labels, *options, images=images)
 
 
 @pytest.fixture(scope="module")
 def twenty(tmp_path_factory):
     """As from a saved model: without the real cohort."""
     labels = [f"class {number}" for number in range(20)] * 3
-    run_info = facts_of_run(tmp_path_factory.mktemp("twenty"), labels, "--evaluate", "quick", "--min-class-size", "3")
+    run_info = run_info_of(tmp_path_factory.mktemp("twenty"), labels, "--evaluate", "quick", "--min-class-size", "3")
     return replace(run_info, report_maps=replace(run_info.report_maps, real=None))
 
 
@@ -120,9 +120,9 @@ def test_documents_name_no_person_or_path(full, folder):
 
 
 @pytest.mark.parametrize("model", MODELS)
-def test_methods_cite_what_the_run_used(full, model):
-    cohort_model = replace(full.cohort_model, config=replace(full.cohort_model.config, model=model))
-    text = methods_of(replace(full, cohort_model=cohort_model, evaluation=Evaluation())).markdown()
+def test_methods_cite_what_the_run_used(dataset, output, model):
+    synthesize(dataset, output, "--model", model)
+    text = (output / "docs/methods.md").read_text(encoding="utf-8")
     assert f"The {model} model" in text
     assert "top 3% of voxels" in text
     assert text.count("Ledoit") == 2 * (model == "mvn")
@@ -139,16 +139,16 @@ def test_markdown_keeps_text_as_text(full, tmp_path):
 @pytest.mark.parametrize(
     "choice",
     [
-        ComponentChoice(1, "the detail budget"),
-        ComponentChoice(1, "the detail budget", "Flat", (1,), (0.0,)),
-        ComponentChoice(3, "the detail budget", "Broken", (1, 3, 400), (-np.inf, 0.7, 0.9), (0.6, 0.8)),
+        ComponentChoice(1, ""),
+        ComponentChoice(1, "", "Flat", (1,), (0.0,)),
+        ComponentChoice(3, "", "Broken", (1, 3, 400), (-np.inf, 0.7, 0.9), (0.6, 0.8)),
     ],
 )
 def test_any_choice_of_components_is_shown(lone, tmp_path, choice):
-    page = documents(replace(lone, cohort_model=replace(lone.cohort_model, choice=choice)), tmp_path)[
-        "docs/report.html"
-    ]
-    assert "held at most 2%" in page
+    (rule, sentence), *_ = lone.cohort_model.model.rules.items()
+    cohort_model = replace(lone.cohort_model, choice=replace(choice, rule=rule))
+    page = documents(replace(lone, cohort_model=cohort_model), tmp_path)["docs/report.html"]
+    assert sentence in html.unescape(page)
     assert ('<path class="chosen"' in page) == bool(choice.candidates)
     assert not re.search(r"\b(nan|inf)\b", re.sub(r'src="[^"]*"', "", page))
 
