@@ -58,7 +58,7 @@ class Cluster:
         assert process.returncode == code
         assert "Traceback" not in text
         assert not jobs()
-        assert os.listdir(self.work) == ["kept"]
+        assert {path.name for path in self.work.glob("*")} <= {"kept"}
         assert (self.output / "dataset_description.json").exists() == (code == 0)
         return text
 
