@@ -15,7 +15,7 @@ from bids_brainsim.evaluation.audit.holdout import FEWEST_UNSEEN, TOO_ALIKE, des
 from bids_brainsim.evaluation.comparison import Comparison, GramPool, Refitter
 from bids_brainsim.evaluation.maps import report_maps_of
 from bids_brainsim.evaluation.results import Evaluation
-from bids_brainsim.io.nifti.matrix import DiskMatrix
+from bids_brainsim.io.nifti.packed import DiskMatrix
 from bids_brainsim.models.training import FEWEST_PEOPLE
 from bids_brainsim.numerics.matrix import ScanMatrix
 from bids_brainsim.numerics.statistics import count_people

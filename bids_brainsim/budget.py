@@ -8,7 +8,7 @@ from bids_brainsim.errors import UsageError
 from bids_brainsim.io.bids.selection import Selection
 from bids_brainsim.io.derivatives.staging import staged_bytes
 from bids_brainsim.io.files import free_bytes, nearest_existing, require_free_space, size_of
-from bids_brainsim.io.stores import KEPT
+from bids_brainsim.io.work_folder import KEPT
 from bids_brainsim.models.registry import model_class
 from bids_brainsim.numerics.matrix import BLOCK_VOXELS
 from bids_brainsim.resources import BASE_BYTES, MEGABYTE

@@ -14,8 +14,7 @@ from bids_brainsim.arrays import Array
 from bids_brainsim.errors import DataError
 from bids_brainsim.io.bids.image_type import ImageType
 from bids_brainsim.io.nifti.grid import Grid, commonest_grid
-from bids_brainsim.io.nifti.matrix import stack
-from bids_brainsim.io.nifti.packed import PackedVolume, lazy_images, volume_behind
+from bids_brainsim.io.nifti.packed import PackedVolume, lazy_images, stack, volume_behind
 from bids_brainsim.io.nifti.reading import finite
 from bids_brainsim.io.nifti.sources import Volume, flatten, read_effect_map, read_mask, reorientation, require_weights
 from bids_brainsim.io.nifti.survey import Coverage, geometry_of

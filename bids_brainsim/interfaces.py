@@ -13,8 +13,7 @@ from typing import Any
 
 from bids_brainsim import job
 from bids_brainsim.errors import explained
-from bids_brainsim.io.keys import key_of
-from bids_brainsim.io.stores import work_store
+from bids_brainsim.io.work_folder import key_of, work_store
 from bids_brainsim.loading import CohortReader
 from bids_brainsim.publishing import DatasetWriter, SyntheticDataset
 from bids_brainsim.settings import Settings

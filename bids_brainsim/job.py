@@ -14,9 +14,8 @@ from bids_brainsim.docstrings import fill_doc
 from bids_brainsim.errors import DataError, UsageError
 from bids_brainsim.io.bids.finding import require_folder
 from bids_brainsim.io.derivatives.dataset import read_user_description, require_writable
-from bids_brainsim.io.keys import key_of
 from bids_brainsim.io.nifti.sources import read_effect_map
-from bids_brainsim.io.stores import FolderStore, work_store
+from bids_brainsim.io.work_folder import FolderStore, key_of, work_store
 from bids_brainsim.loading import CohortReader
 from bids_brainsim.progress import log
 from bids_brainsim.publishing import DatasetWriter, SyntheticDataset, claimed

@@ -16,13 +16,12 @@ from bids_brainsim.docstrings import fill_doc
 from bids_brainsim.errors import BrainSimError, listing, refuse_unusable
 from bids_brainsim.io.bids.query import Query
 from bids_brainsim.io.bids.selection import select
-from bids_brainsim.io.keys import content_digest, key_of
 from bids_brainsim.io.nifti.intensity import normalized
 from bids_brainsim.io.nifti.packed import PackedVolume, lazy_images
 from bids_brainsim.io.nifti.sources import flatten
 from bids_brainsim.io.nifti.survey import Coverage, duplicates, poorly_correlated
-from bids_brainsim.io.stores import FolderStore, SpoolStore, Store, work_store
 from bids_brainsim.io.tables.reading import column_key
+from bids_brainsim.io.work_folder import FolderStore, SpoolStore, Store, content_digest, key_of, work_store
 from bids_brainsim.models.config import ModelConfig
 from bids_brainsim.models.covariates.columns import split_type
 from bids_brainsim.parallel import thread_map

@@ -17,10 +17,9 @@ from bids_brainsim.io.bids.classes import unused_class_column
 from bids_brainsim.io.bids.image_type import UNKNOWN_SUFFIX, ImageType
 from bids_brainsim.io.derivatives import staging
 from bids_brainsim.io.derivatives.dataset import Derivatives, read_user_description, require_writable
-from bids_brainsim.io.files import atomic_write, nearest_existing
-from bids_brainsim.io.keys import key_of
+from bids_brainsim.io.files import atomic_write, nearest_existing, write_json
 from bids_brainsim.io.model_file.archive import SavedModel
-from bids_brainsim.io.text import write_json
+from bids_brainsim.io.work_folder import key_of
 from bids_brainsim.numerics.batches import Batch, batches
 from bids_brainsim.parallel import thread_map
 from bids_brainsim.progress import track

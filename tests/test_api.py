@@ -27,9 +27,9 @@ from bids_brainsim import (
     write_derivatives,
     write_report,
 )
-from bids_brainsim.cli.options import all_options
+from bids_brainsim.cli.parser import all_options
 from bids_brainsim.io.bids.query import Query
-from bids_brainsim.io.nifti.matrix import DiskMatrix
+from bids_brainsim.io.nifti.packed import DiskMatrix
 from bids_brainsim.workflows import init_brainsim_wf
 
 PUBLIC = [

@@ -103,7 +103,7 @@ def test_the_kth_image_does_not_depend_on_n(root, output):
 
 @pytest.mark.parametrize("model", ["mvn", "kde"])
 def test_threads_and_memory_change_rounding_at_most(tmp_path, monkeypatch, model):
-    from bids_brainsim.io.nifti.matrix import DiskMatrix
+    from bids_brainsim.io.nifti.packed import DiskMatrix
 
     spilled, original = [], DiskMatrix.__init__
     monkeypatch.setattr(DiskMatrix, "__init__", lambda *arguments: spilled.append(original(*arguments)))

@@ -11,7 +11,7 @@ from injection import STAGES, Job, at, group, send
 from support import LABELS, QUICK, make_dataset, run, save, scan_path, snapshot, subject, synthesize, volumes
 
 from bids_brainsim.errors import DataError
-from bids_brainsim.io import keys
+from bids_brainsim.io import work_folder as keys
 
 
 @pytest.fixture(scope="module")

@@ -6,13 +6,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from bids_brainsim.cli import values
-from bids_brainsim.cli.console import run_command
-from bids_brainsim.cli.main import run
-from bids_brainsim.cli.options import Option, all_options
-from bids_brainsim.cli.parser import parse
+from bids_brainsim.cli.main import run, run_command
+from bids_brainsim.cli.parser import Option, Parser, all_options, parse
 from bids_brainsim.errors import UsageError, listing
-from bids_brainsim.io.text import read_json, write_json
+from bids_brainsim.io.files import read_json, write_json
 from bids_brainsim.progress import log
 
 CONFIG, PRODUCT, OUTPUT = Path("config.json"), Path("product.json"), Path("output")
@@ -22,7 +19,7 @@ _HEADLINES = ("variance_ratio", "detection_auc", "membership_auc")
 
 def main(words: Sequence[str] | None = None) -> int:
     def command() -> None:
-        values.Parser(prog="bids-brainsim-brainlife", description=f"Run the job in ./{CONFIG}.").parse_args(words)
+        Parser(prog="bids-brainsim-brainlife", description=f"Run the job in ./{CONFIG}.").parse_args(words)
         # The product travels with the output, so it never quotes an error, which may name a real person.
         write_json(PRODUCT, {"brainlife": [{"type": "error", "msg": "The run did not finish. See its error log."}]})
         with tempfile.TemporaryDirectory() as folder:

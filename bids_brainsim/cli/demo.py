@@ -2,20 +2,20 @@
 
 from collections.abc import Sequence
 
-from bids_brainsim.cli import values
-from bids_brainsim.cli.console import run_command
+from bids_brainsim.cli.main import run_command
+from bids_brainsim.cli.parser import Parser, natural, path, positive
 from bids_brainsim.errors import CannotCreateError
 from bids_brainsim.resources import available_cpus
 
 
 def main(words: Sequence[str] | None = None) -> int:
-    parser = values.Parser(prog="bids-brainsim-demo", description="Write a phantom cohort as a BIDS dataset, offline.")
+    parser = Parser(prog="bids-brainsim-demo", description="Write a phantom cohort as a BIDS dataset, offline.")
     add = parser.add_argument
-    add("folder", metavar="DIR", type=values.path, help="a new or empty folder")
+    add("folder", metavar="DIR", type=path, help="a new or empty folder")
     add("--tracer", choices=("fdg", "dat"), default="fdg", help="FDG PET or DaT SPECT (default: %(default)s)")
-    add("--per-class", "--per_class", type=values.positive, default=40, metavar="N", help="(default: %(default)s)")
+    add("--per-class", "--per_class", type=positive, default=40, metavar="N", help="(default: %(default)s)")
     add("--voxel-size", "--voxel_size", type=float, default=3.0, metavar="MM", help="1 to 8 (default: %(default)s)")
-    add("--seed", type=values.natural, default=0, metavar="N", help="(default: %(default)s)")
+    add("--seed", type=natural, default=0, metavar="N", help="(default: %(default)s)")
 
     def command() -> None:
         options = parser.parse_args(words)

@@ -5,9 +5,7 @@ from collections.abc import Iterator
 from itertools import groupby
 from typing import Any
 
-from bids_brainsim.cli import values
-from bids_brainsim.cli.options import Option, all_options
-from bids_brainsim.cli.parser import build_parser
+from bids_brainsim.cli.parser import Option, all_options, build_parser, natural, path, positive
 from bids_brainsim.errors import BrainSimError
 from bids_brainsim.settings import LEVELS
 from bids_brainsim.version import __version__
@@ -19,8 +17,8 @@ REPEATS = 4
 _NUMBERS: dict[object, Entry] = {
     float: {},
     int: {"integer": True},
-    values.natural: {"integer": True, "minimum": 0},
-    values.positive: {"integer": True, "minimum": 1},
+    natural: {"integer": True, "minimum": 0},
+    positive: {"integer": True, "minimum": 1},
 }
 # What the parser cannot tell. Paths that a run creates are text, as a File must exist.
 _OVERRIDES: dict[str, Entry] = {
@@ -111,7 +109,7 @@ def _type(option: Option) -> Entry:
         return {"type": "Flag"}
     if action.type in _NUMBERS:
         return {"type": "Number", **_NUMBERS[action.type]}
-    if action.type is values.path:
+    if action.type is path:
         return {"type": "File"}
     return {"type": "String"} | ({"value-choices": list(action.choices)} if action.choices else {})
 

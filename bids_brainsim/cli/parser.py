@@ -1,15 +1,19 @@
 """The options of bids-brainsim. Nothing heavy is imported here, so that --help is quick."""
 
 import argparse
+import os
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NoReturn
 
-from bids_brainsim.cli import values
+from bids_brainsim.errors import UsageError
 from bids_brainsim.io.bids.query import NORMALIZATIONS, Query
 from bids_brainsim.models.config import DECOMPOSITIONS
 from bids_brainsim.models.registry import MODELS
 from bids_brainsim.version import __version__
 
+MAX_DIGITS = 39  # Enough for a 128-bit seed.
 # Other BIDS Apps' names for the same options. They work, but --help does not list them.
 _ALIASES = {
     "--skip-bids-validator": "--skip-bids-validation",
@@ -17,6 +21,71 @@ _ALIASES = {
     "--nthreads": "--nprocs",
     "--participant-labels": "--participant-label",
 }
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message}. See {self.prog} --help.")
+
+
+def path(text: str) -> Path:
+    if not text:
+        raise argparse.ArgumentTypeError("the path is empty")
+    try:
+        given = Path(os.path.expanduser(text)).absolute()
+        resolved = given.resolve()
+    except (OSError, RuntimeError, ValueError) as error:  # A loop of links, or a current folder that is gone.
+        raise argparse.ArgumentTypeError(f"{text!r} cannot be followed ({error})") from None
+    # Links keep their names, but `new/../out` must not make a folder `new`.
+    return resolved if ".." in given.parts and not os.path.lexists(given) else given
+
+
+def natural(text: str) -> int:
+    return _whole(text, 0)
+
+
+def positive(text: str) -> int:
+    return _whole(text, 1)
+
+
+def _whole(text: str, least: int) -> int:
+    if not (text.isascii() and text.isdigit() and len(text) <= MAX_DIGITS and int(text) >= least):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from {least}, of up to {MAX_DIGITS} digits")
+    return int(text)
+
+
+def components(text: str) -> int | str:
+    return text if text in ("auto", "all") else positive(text)
+
+
+def effect(name: str, map_file: str, percent: str) -> tuple[str, Path, float]:
+    try:
+        return name, path(map_file), float(percent)
+    except (ValueError, argparse.ArgumentTypeError):
+        raise UsageError(
+            f"--effect takes a class, an image and a number such as -15, not {map_file} {percent}."
+        ) from None
+
+
+class Counts(argparse.Action):
+    """One number, or CLASS=N pairs, which add up over repeats of the option."""
+
+    def __call__(self, parser: Any, namespace: Any, values: Any, option_string: str | None = None) -> None:
+        from bids_brainsim.io.tables.reading import clean
+
+        pairs = [value.rpartition("=") for value in values]
+        try:
+            counts = {clean(name): natural(count) for name, _, count in pairs}
+        except argparse.ArgumentTypeError as error:
+            raise argparse.ArgumentError(self, str(error)) from None
+        if len(counts) < len(pairs) or ("" in counts and len(pairs) > 1):
+            raise argparse.ArgumentError(self, "give one number, or CLASS=N once for each class")
+        earlier = getattr(namespace, self.dest)
+        if earlier is not None and isinstance(earlier, dict) == ("" in counts):
+            raise argparse.ArgumentError(self, "give one number or CLASS=N pairs, not both")
+        if isinstance(earlier, dict):
+            counts = earlier | counts
+        setattr(namespace, self.dest, counts.get("", counts))
 
 
 def parse(words: Sequence[str]) -> argparse.Namespace:
@@ -32,7 +101,7 @@ def _with_dashes(word: str) -> str:
 
 
 def build_parser() -> argparse.ArgumentParser:
-    parser = values.Parser(
+    parser = Parser(
         prog="bids-brainsim",
         usage="%(prog)s BIDS_DIR OUTPUT_DIR {participant,group} [options]",
         description="Fit a model to each class of a cohort of registered brain images, and write synthetic subjects "
@@ -41,8 +110,8 @@ def build_parser() -> argparse.ArgumentParser:
         allow_abbrev=False,
     )
     add = parser.add_argument
-    add("bids_dir", metavar="BIDS_DIR", type=values.path, help="the dataset of registered images")
-    add("output_dir", metavar="OUTPUT_DIR", type=values.path, help="where the synthetic dataset goes")
+    add("bids_dir", metavar="BIDS_DIR", type=path, help="the dataset of registered images")
+    add("output_dir", metavar="OUTPUT_DIR", type=path, help="where the synthetic dataset goes")
     add("analysis_level", metavar="LEVEL", help="group does the whole job; participant only checks and normalizes")
     add("--version", action="version", version=f"%(prog)s {__version__}")
     for title, add_options in (
@@ -65,14 +134,14 @@ def _selection(add: Any) -> None:
     add("--tracer-label", metavar="LABEL", help="the tracer, such as FDG")
     add("--space", metavar="LABEL", help="the template space; none for names without one")
     add("--suffix", help="the kind of image, such as pet or probseg (default: the only one, PET first)")
-    add("--bids-filter-file", type=values.path, metavar="FILE", help="JSON of entities to match; null means absent")
+    add("--bids-filter-file", type=path, metavar="FILE", help="JSON of entities to match; null means absent")
     add("--skip-bids-validation", action="store_true", help="do not require a valid dataset_description.json")
 
 
 def _classes(add: Any) -> None:
     add(
         "--labels",
-        type=values.path,
+        type=path,
         metavar="FILE",
         help="a table, or the raw BIDS folder that holds the tables; an image column replaces the search for scans "
         "(default: BIDS_DIR's participants.tsv and sessions.tsv)",
@@ -85,7 +154,7 @@ def _classes(add: Any) -> None:
     add("--classes", nargs="+", action="extend", metavar="CLASS", help="use only these classes")
     add(
         "--min-class-size",
-        type=values.positive,
+        type=positive,
         default=Query.min_class_size,
         metavar="N",
         help="the fewest people in a class, never under 3 (default: %(default)s)",
@@ -99,8 +168,8 @@ def _intensities(add: Any) -> None:
         default=Query.normalization,
         help="intensity normalization (default: auto, which is max for PET and SPECT not in SUVR, and otherwise none)",
     )
-    add("--reference-mask", type=values.path, metavar="FILE", help="the region for --normalization reference")
-    add("--mask", type=values.path, metavar="FILE", help="the voxels to model (default: non-zero in half of a class)")
+    add("--reference-mask", type=path, metavar="FILE", help="the region for --normalization reference")
+    add("--mask", type=path, metavar="FILE", help="the voxels to model (default: non-zero in half of a class)")
     add("--frames", nargs=2, type=float, metavar=("START", "END"), help="the seconds of a dynamic scan to average")
 
 
@@ -109,7 +178,7 @@ def _model(add: Any) -> None:
     add(
         "-L",
         "--components",
-        type=values.components,
+        type=components,
         default="auto",
         metavar="{auto,all,N}",
         help="the number of eigenbrains (default: %(default)s)",
@@ -117,8 +186,8 @@ def _model(add: Any) -> None:
 
     add("--decomposition", choices=DECOMPOSITIONS, default=DECOMPOSITIONS[0], help="the basis (default: %(default)s)")
     add("--standardize", action="store_true", help="scale voxels to unit variance for the decomposition")
-    add("--save-model", type=values.path, metavar="FILE", help="keep the fitted model as one .npz file")
-    add("--from-model", type=values.path, metavar="FILE", help="draw from a saved model; BIDS_DIR is not read")
+    add("--save-model", type=path, metavar="FILE", help="keep the fitted model as one .npz file")
+    add("--from-model", type=path, metavar="FILE", help="draw from a saved model; BIDS_DIR is not read")
 
 
 def _orders(add: Any) -> None:
@@ -129,7 +198,7 @@ def _orders(add: Any) -> None:
         metavar="COLUMN",
         help="columns to condition on; COLUMN:numeric or COLUMN:categorical sets the type",
     )
-    add("--design", type=values.path, metavar="FILE", help="a table of the subjects to draw: class and covariates")
+    add("--design", type=path, metavar="FILE", help="a table of the subjects to draw: class and covariates")
     add("--null", action="store_true", help="give every class the same distribution")
     add(
         "--effect",
@@ -155,19 +224,67 @@ def _output(add: Any) -> None:
         "-n",
         "--n-subjects",
         nargs="+",
-        action=values.Counts,
+        action=Counts,
         metavar="N",
         help="synthetic subjects per class, as N or CLASS=N ... (default: as many as the real class has)",
     )
-    add("--seed", "--random-seed", type=values.natural, metavar="N", help="the seed (default: drawn, and recorded)")
-    add("--dataset-description", type=values.path, metavar="FILE", help="JSON with your Name, Authors and License")
+    add("--seed", "--random-seed", type=natural, metavar="N", help="the seed (default: drawn, and recorded)")
+    add("--dataset-description", type=path, metavar="FILE", help="JSON with your Name, Authors and License")
     add("--overwrite", action="store_true", help="replace an earlier output of this app, once the new one is complete")
 
 
 def _running(add: Any) -> None:
-    add("--nprocs", type=values.positive, metavar="N", help="threads to use (default: the job's CPUs)")
-    add("--mem-mb", type=values.positive, metavar="MB", help="memory to plan for (default: the job's limit)")
-    add("-w", "--work-dir", type=values.path, metavar="DIR", help="keep work here, real images too, to resume from")
-    add("--use-plugin", type=values.path, metavar="FILE", help="YAML that names a Nipype cluster plugin")
+    add("--nprocs", type=positive, metavar="N", help="threads to use (default: the job's CPUs)")
+    add("--mem-mb", type=positive, metavar="MB", help="memory to plan for (default: the job's limit)")
+    add("-w", "--work-dir", type=path, metavar="DIR", help="keep work here, real images too, to resume from")
+    add("--use-plugin", type=path, metavar="FILE", help="YAML that names a Nipype cluster plugin")
     add("-v", "--verbose", action="count", default=0, help="show times, and the traceback of an unexpected error")
     add("-q", "--quiet", action="store_true", help="show only warnings and errors")
+
+
+@dataclass(frozen=True)
+class Option:
+    """An argument, and the title of its group in --help."""
+
+    action: argparse.Action
+    group: str
+
+    @property
+    def flag(self) -> str | None:
+        return next((text for text in self.action.option_strings if text.startswith("--")), None)
+
+    @property
+    def name(self) -> str:
+        return self.flag.removeprefix("--").replace("-", "_") if self.flag else self.action.dest
+
+    @property
+    def help(self) -> str:
+        return (self.action.help or "") % vars(self.action)
+
+    @property
+    def is_switch(self) -> bool:
+        return self.action.nargs == 0
+
+    @property
+    def is_list(self) -> bool:
+        return self.action.nargs not in (None, 0, "?")
+
+    @property
+    def count(self) -> int | None:
+        """How many values it takes at a time, if that is fixed."""
+        return self.action.nargs if isinstance(self.action.nargs, int) else None
+
+    @property
+    def accumulates(self) -> bool:
+        """Whether giving it again adds to its value."""
+        return not isinstance(self.action, argparse._StoreAction)
+
+
+def all_options() -> list[Option]:
+    """All but --help and --version, in the order of --help."""
+    return [
+        Option(action, group.title or "")
+        for group in build_parser()._action_groups
+        for action in group._group_actions
+        if not isinstance(action, argparse._HelpAction | argparse._VersionAction)
+    ]

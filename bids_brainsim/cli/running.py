@@ -18,7 +18,7 @@ from typing import Any
 from bids_brainsim.cli.plugins import SCHEDULERS, Plugin, read_plugin
 from bids_brainsim.errors import BrainSimError, InputOutputError, listing
 from bids_brainsim.io.files import cleaning_up, working_in
-from bids_brainsim.io.scratch import scratch_folder
+from bids_brainsim.io.work_folder import scratch_folder
 from bids_brainsim.progress import log
 from bids_brainsim.resources import BASE_BYTES, MEGABYTE
 from bids_brainsim.settings import Resources, Settings, require_level

@@ -15,8 +15,8 @@ from bids_brainsim.demo.fdg import Fdg
 from bids_brainsim.demo.tracer import SITES, Tracer, draw_person
 from bids_brainsim.errors import UsageError, listing
 from bids_brainsim.io.derivatives.dataset import BIDS_VERSION
+from bids_brainsim.io.files import write_json, write_tsv
 from bids_brainsim.io.nifti.writing import write_volume
-from bids_brainsim.io.text import write_json, write_tsv
 from bids_brainsim.parallel import thread_map
 from bids_brainsim.progress import track
 from bids_brainsim.version import __version__

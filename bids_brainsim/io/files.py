@@ -1,13 +1,14 @@
-"""Reading and writing files safely."""
+"""Reading and writing files safely: any file, JSON and TSV."""
 
 import errno
+import json
 import os
 import shutil
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from bids_brainsim.errors import (
     NO_ROOM,
@@ -125,3 +126,24 @@ def require_free_space(folder: Path, needed: int, purpose: str, remedy: str, n_f
         raise InputOutputError(
             f"{folder} has room for {status.f_favail:,} more files, but {purpose} take {n_files:,}. {remedy}"
         )
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    content = read_small_file(path)
+    try:
+        parsed = json.loads(content)
+    except (ValueError, RecursionError) as error:
+        raise DataError(f"{path} is not valid JSON ({error}). Correct it and save it as UTF-8.") from None
+    if not isinstance(parsed, dict):
+        raise DataError(f"{path} must hold one JSON object, in braces.")
+    return parsed
+
+
+def write_json(path: Path, content: object) -> None:
+    with atomic_write(path) as file:
+        file.write(json.dumps(content, indent=2, ensure_ascii=False, allow_nan=False).encode() + b"\n")
+
+
+def write_tsv(path: Path, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    lines = ("\t".join(str(value) for value in row) + "\n" for row in (columns, *rows))
+    path.write_text("".join(lines), encoding="utf-8")

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from bids_brainsim.io.text import write_json
+from bids_brainsim.io.files import write_json
 from bids_brainsim.report.methods import methods_of
 from bids_brainsim.report.run_info import RunInfo
 from bids_brainsim.report.wording import CAUTION, class_rows, counted, escaped, summary_of

@@ -10,9 +10,9 @@ from pathlib import Path
 from bids_brainsim.errors import BrainSimError, DataError, NoMatchError, UsageError, listing
 from bids_brainsim.io.bids.finding import EMISSION_SUFFIXES, Scan, Sidecars, entity_name, tracer_key
 from bids_brainsim.io.bids.query import Query
+from bids_brainsim.io.files import read_json
 from bids_brainsim.io.tables import ids
 from bids_brainsim.io.tables.reading import is_missing
-from bids_brainsim.io.text import read_json
 from bids_brainsim.progress import log
 
 ANY = "*"

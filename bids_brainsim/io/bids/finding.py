@@ -11,8 +11,8 @@ from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 from bids_brainsim.errors import InvalidDatasetError, MissingInputError, NoMatchError, listing
+from bids_brainsim.io.files import read_json
 from bids_brainsim.io.tables import ids
-from bids_brainsim.io.text import read_json
 
 if TYPE_CHECKING:
     from bids import BIDSLayout

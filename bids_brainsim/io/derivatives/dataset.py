@@ -10,9 +10,9 @@ from typing import Any
 from bids_brainsim.arrays import Array
 from bids_brainsim.errors import DataError, UsageError, listing
 from bids_brainsim.io.bids.image_type import ENTITIES, ImageType
+from bids_brainsim.io.files import read_json, write_json, write_tsv
 from bids_brainsim.io.nifti.grid import Grid
 from bids_brainsim.io.nifti.writing import write_volume
-from bids_brainsim.io.text import read_json, write_json, write_tsv
 from bids_brainsim.models.covariates.columns import Column, written
 from bids_brainsim.models.fitted import CohortModel
 from bids_brainsim.sampling.sampler import Sampler

@@ -18,8 +18,7 @@ from typing import Any
 
 from bids_brainsim.errors import CannotCreateError, DataError, listing
 from bids_brainsim.io.derivatives.dataset import APP
-from bids_brainsim.io.files import cleaning_up, creating, size_of
-from bids_brainsim.io.text import read_json, write_json
+from bids_brainsim.io.files import cleaning_up, creating, read_json, size_of, write_json
 from bids_brainsim.progress import log
 
 HIDDEN = f".{APP}"
