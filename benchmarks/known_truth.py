@@ -6,7 +6,7 @@ import numpy as np
 from bids_brainsim import BrainSimulator
 from bids_brainsim.demo.cohort import draw_cohort
 from bids_brainsim.models.registry import MODELS
-from bids_brainsim.numerics.peak import peak_mean
+from bids_brainsim.numerics.statistics import peak_mean
 
 N_COHORTS, PER_GROUP, N_PERMUTATIONS = 1000, 10, 99
 

@@ -8,10 +8,9 @@ from support import synthesize
 
 from bids_brainsim import BrainSimulator, Cohort, evaluate
 from bids_brainsim.demo.cohort import draw_cohort
-from bids_brainsim.numerics.bands import Bands
 from bids_brainsim.numerics.copula import fit_copulas
 from bids_brainsim.numerics.dct import DCT, Blur
-from bids_brainsim.numerics.denoising import Denoiser
+from bids_brainsim.numerics.denoising import Bands, Denoiser
 from bids_brainsim.numerics.geometry import Geometry
 
 SHAPE = (22, 26, 20)

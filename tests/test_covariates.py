@@ -22,7 +22,7 @@ from support import images_in, participants, refusal, sidecars_in, snapshot, syn
 
 from bids_brainsim import BrainSimError, BrainSimulator, load_cohort
 from bids_brainsim.models.covariates.columns import CovariateTable
-from bids_brainsim.models.covariates.distribution import CovariateDistribution
+from bids_brainsim.models.covariates.conditioning import CovariateDistribution
 from bids_brainsim.models.registry import MODELS
 from bids_brainsim.settings import Order
 

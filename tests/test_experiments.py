@@ -13,9 +13,7 @@ from support import volumes
 
 from bids_brainsim.cohort import Cohort, cohort_data
 from bids_brainsim.evaluation.comparison import GramPool, Refitter
-from bids_brainsim.evaluation.paper.experiments import SIZES, Experiments
-from bids_brainsim.evaluation.paper.generalization import within_folds
-from bids_brainsim.evaluation.paper.shuffling import shuffled, shuffled_control
+from bids_brainsim.evaluation.paper.experiments import SIZES, Experiments, shuffled, shuffled_control, within_folds
 from bids_brainsim.evaluation.paper.tmaps import TMap, dice, t_map
 from bids_brainsim.evaluation.paper.vaf import Pair, balanced, pairs_of, scores_over, vaf
 from bids_brainsim.evaluation.results import Evaluation

@@ -57,7 +57,7 @@ def test_the_file_holds_no_person(saved):
     assert "real0" not in json.dumps(header) and saved.name not in json.dumps(header)
     assert not any({N_PEOPLE, N_PEOPLE // 2} & set(array.shape) for array in arrays.values())
     scans = cohort(N_PEOPLE)[0].transpose(0, 3, 2, 1)
-    rows = scans[:, arrays["population.geometry.mask"]]
+    rows = scans[:, arrays["geometry.mask"]]
     maps = np.vstack([array for array in arrays.values() if array.shape[-1:] == rows.shape[1:]])
     with np.errstate(invalid="ignore"):
         likeness = np.corrcoef(maps, rows - rows.mean(0))[: len(maps), len(maps) :]
@@ -134,7 +134,7 @@ def rewritten(path, header=(), **arrays):
         (lambda path: rewritten(path, **{"population.model.mean": np.zeros(3)}), "checksum"),
         (lambda path: rewritten(path, {"evaluation": None}), "checksum"),
         (lambda path: rewritten(path, extra=np.array([{}])), "is damaged"),
-        (lambda path: rewritten(path, {"version": 2}), "Upgrade bids-brainsim"),
+        (lambda path: rewritten(path, {"version": 3}), "Upgrade bids-brainsim"),
     ],
 )
 def test_damaged_and_newer_files_are_refused(output, tmp_path, spoil, words):

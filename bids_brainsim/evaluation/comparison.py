@@ -54,9 +54,9 @@ class GramPool:
 
 @dataclass(frozen=True, eq=False)
 class Comparison:
-    """A generator's images, and the real rows by role.
+    """A model's images, and the real rows by role.
 
-    The generator saw the `members`. The `outsiders` and the `reference` are two groups of people that it did not.
+    The model saw the `members`. The `outsiders` and the `reference` are two groups of people that it did not.
     """
 
     real: TrainingSet

@@ -177,22 +177,6 @@ class Evaluation:
         """A ``(level, text)`` pair for each of ``realism``, ``use`` and ``privacy``."""
         return _verdicts(self.figures, self.reason, self.design.get("classes", 2))
 
-    @classmethod
-    def from_json(cls, content: Mapping[str, Any]) -> "Evaluation":
-        """Read an evaluation back.
-
-        Parameters
-        ----------
-        content : mapping
-            What `to_json` gave, or the parsed evaluation.json.
-
-        Returns
-        -------
-        Evaluation
-        """
-        figures = {name: Metric(**numbers) for name, numbers in content["figures"].items()}
-        return cls(figures, content["reason"], content["design"], content["experiments"])
-
     def to_json(self) -> dict[str, Any]:
         """Give the content of evaluation.json.
 

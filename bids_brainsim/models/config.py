@@ -5,6 +5,7 @@ from numbers import Integral
 
 from bids_brainsim.errors import UsageError, listing
 from bids_brainsim.models.registry import CLASSES, MODELS
+from bids_brainsim.numerics.state import stored
 
 DECOMPOSITIONS = ("pca", "ica")
 
@@ -13,10 +14,10 @@ DECOMPOSITIONS = ("pca", "ica")
 class ModelConfig:
     """The values of --model, -L, --decomposition and --standardize."""
 
-    model: str = MODELS[0]
-    n_components: int | str = "auto"
-    decomposition: str = DECOMPOSITIONS[0]
-    standardize: bool = False
+    model: str = stored("model", default=MODELS[0])
+    n_components: int | str = stored("n_components", default="auto")
+    decomposition: str = stored("decomposition", default=DECOMPOSITIONS[0])
+    standardize: bool = stored("standardize", default=False)
 
     def __post_init__(self) -> None:
         if self.model not in CLASSES:

@@ -7,7 +7,6 @@ import numpy as np
 
 from bids_brainsim.arrays import Array
 from bids_brainsim.errors import listing
-from bids_brainsim.models.codec import digest_of, encode
 from bids_brainsim.models.config import ModelConfig
 from bids_brainsim.models.covariates.columns import Column
 from bids_brainsim.models.covariates.conditioning import Conditioning, condition
@@ -15,20 +14,24 @@ from bids_brainsim.models.interface import AS_REQUESTED, ComponentChoice, ImageM
 from bids_brainsim.models.registry import model_class
 from bids_brainsim.models.training import TrainingSet
 from bids_brainsim.numerics.geometry import Geometry
+from bids_brainsim.numerics.state import digest_of, split_arrays, state_of, stored
 
 
 @dataclass(frozen=True, eq=False)
 class CohortModel:
     """Everything needed to draw subjects. It holds summaries of the cohort, and no row of it."""
 
-    config: ModelConfig
-    classes: tuple[str, ...]
-    class_sizes: tuple[int, ...]
-    geometry: Geometry
-    nonnegative: bool
-    model: ImageModel
-    choice: ComponentChoice
-    conditioning: Conditioning | None
+    config: ModelConfig = stored("options")
+    classes: tuple[str, ...] = stored("classes", "classes")
+    class_sizes: tuple[int, ...] = stored("class_sizes", "classes")
+    geometry: Geometry = stored("geometry")
+    nonnegative: bool = stored("nonnegative")
+    model: ImageModel = stored("model", cls=lambda state: model_class(state["options.model"]))
+    choice: ComponentChoice = stored("choice")
+    conditioning: Conditioning | None = stored("covariates")
+
+    def dimensions(self) -> dict[str, int]:
+        return {"voxels": int(self.geometry.mask.sum()), "components": self.n_components}
 
     @property
     def n_components(self) -> int:
@@ -40,20 +43,23 @@ class CohortModel:
 
     @property
     def sizes(self) -> dict[str, int]:
+        """The number of real scans, by class."""
         return dict(zip(self.classes, self.class_sizes, strict=True))
 
     @property
     def shares(self) -> Array:
+        """Each class's share of the real scans."""
         return np.array(self.class_sizes) / sum(self.class_sizes)
 
     @property
     def columns(self) -> tuple[Column, ...]:
+        """The covariates."""
         return self.conditioning.distribution.columns if self.conditioning else ()
 
     @cached_property
     def digest(self) -> str:
-        """Identifies the fitted values."""
-        return digest_of(*encode((self.classes, self.geometry, self.nonnegative, self.model, self.conditioning)))
+        """Identifies the state, which is all that a draw depends on."""
+        return digest_of(*split_arrays(state_of(self)))
 
     @property
     def rule_sentence(self) -> str:

@@ -10,6 +10,7 @@ import numpy as np
 from bids_brainsim.arrays import Array
 from bids_brainsim.models.config import ModelConfig
 from bids_brainsim.models.training import TrainingSet
+from bids_brainsim.numerics.state import stored
 
 AS_REQUESTED = "as requested"
 
@@ -36,16 +37,18 @@ class Reference(NamedTuple):
 class ComponentChoice:
     """The L chosen, by what rule, and the rule's `measure` at each candidate, with the `band` it had to fall in."""
 
-    n_components: int
-    rule: str = AS_REQUESTED
-    measure: str = ""
-    candidates: tuple[int, ...] = ()
-    values: tuple[float, ...] = ()
-    band: tuple[float, ...] = ()
+    n_components: int = stored("n_components")
+    rule: str = stored("rule", default=AS_REQUESTED)
+    measure: str = stored("measure", default="")
+    candidates: tuple[int, ...] = stored("candidates", "tried", default=())
+    values: tuple[float, ...] = stored("values", "tried", default=())
+    band: tuple[float, ...] = stored("band", "ends", default=())
 
 
 class ImageModel(ABC):
-    """The distribution of each class's images. A subclass is a frozen dataclass.
+    """The distribution of each class's images. A subclass is a frozen dataclass of `numerics.state.stored` fields.
+
+    Their shapes may name the sizes `classes`, `voxels` and `components`.
 
     Attributes
     ----------

@@ -15,6 +15,7 @@ from bids_brainsim.numerics.statistics import count_people
 if TYPE_CHECKING:
     from bids_brainsim.models.covariates.columns import CovariateTable
 
+# A summary of fewer people would give each of them away to the other.
 FEWEST_PEOPLE = 3
 ONE_CLASS = "all"
 
@@ -41,6 +42,7 @@ class TrainingSet:
         nonnegative: bool,
         covariates: "CovariateTable | None" = None,
     ) -> "TrainingSet":
+        """From each scan's class and person as text. Classes that are too small are refused."""
         classes, codes = np.unique(labels, return_inverse=True)
         # People are numbered by first appearance, so results do not depend on how ids are spelled.
         numbers = {person: number for number, person in enumerate(dict.fromkeys(people))}

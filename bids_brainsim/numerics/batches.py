@@ -24,6 +24,7 @@ def batch_size(n_voxels: int) -> int:
 
 
 def batches(counts: Mapping[str, int], n_voxels: int) -> Iterator[Batch]:
+    """The batches that hold `counts` subjects of each class, class after class."""
     size = batch_size(n_voxels)
     for name, count in counts.items():
         for start in range(1, count + 1, size):
@@ -48,4 +49,5 @@ def stream(seed: int, name: str, draw: int, attempt: int = 0) -> np.random.Gener
 
 
 def new_seed() -> int:
+    """A seed for a run that was given none."""
     return secrets.randbelow(2**31)

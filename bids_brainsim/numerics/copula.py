@@ -1,26 +1,55 @@
-"""The joint distribution of a few numbers, by class: smooth marginals tied by a Gaussian copula."""
+"""The joint distribution of a few numbers, by class: smooth marginals tied by a Gaussian copula.
+
+Marginals are kept as quantile grids, which hold no single observation.
+"""
 
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import ndtr
 
 from bids_brainsim.arrays import Array
 from bids_brainsim.numerics.pca import symmetric_root
-from bids_brainsim.numerics.quantiles import from_normal, kernel_quantiles
+from bids_brainsim.numerics.state import stored
 
+# Quantiles are kept at the probabilities of evenly spaced normal scores, which spaces them finely in the tails.
+Z_LIMIT, N_QUANTILES = 4.5, 181
 # A class of this many people has an equal say with the whole cohort in the shape of its marginals.
 EQUAL_SAY = 50
+# Kernels are this many SDs times n ** -0.2 wide: over the normal optimum of 1.06, so that no one person makes a bump.
+KERNEL_WIDTH = 1.2
+
+
+def kernel_quantiles(values: Array, bandwidth: float) -> Array:
+    """The inverse CDF, at normal scores from -Z_LIMIT to Z_LIMIT, of a Gaussian kernel density."""
+    if bandwidth == 0:
+        return np.full(N_QUANTILES, values.mean())
+    grid = np.linspace(values.min() - 5 * bandwidth, values.max() + 5 * bandwidth, 512)
+    cdf = ndtr((grid[:, None] - values) / bandwidth).mean(1)
+    return np.interp(ndtr(np.linspace(-Z_LIMIT, Z_LIMIT, N_QUANTILES)), cdf, grid)
+
+
+def from_normal(quantiles: Array, normals: Array, z_limit: float) -> Array:
+    """Inverse-CDF sampling: (variables, quantiles) grids turn (draws, variables) normal values into samples."""
+    n = quantiles.shape[1]
+    position = np.interp(normals, np.linspace(-z_limit, z_limit, n), np.arange(n))
+    below = np.minimum(position.astype(int), n - 2)
+    variable = np.arange(len(quantiles))
+    low, high = quantiles[variable, below], quantiles[variable, below + 1]
+    return low + (position - below) * (high - low)
 
 
 @dataclass(frozen=True, eq=False)
 class Copula:
     """A quantile grid for each variable, and a square root of their correlation matrix."""
 
-    quantiles: Array
-    root: Array
+    quantiles: Array = stored("quantiles", "variables knots")
+    root: Array = stored("root", "variables variables")
+    z_limit: float = stored("z_limit", default=Z_LIMIT)
 
     def transform(self, normals: Array) -> Array:
-        return from_normal(self.quantiles, normals @ self.root)
+        """Independent (draws, variables) standard normal values to samples."""
+        return from_normal(self.quantiles, normals @ self.root, self.z_limit)
 
 
 def fit_copulas(values: Array, labels: Array, n_classes: int) -> tuple[Copula, ...]:
@@ -70,6 +99,6 @@ def _correlation(values: Array) -> Array:
 
 def _shapes(values: Array) -> Array:
     """The quantiles of each column's kernel density, rescaled to unit variance."""
-    width = min(1.2 * len(values) ** -0.2, 1)
+    width = min(KERNEL_WIDTH * len(values) ** -0.2, 1)
     standard = values / np.maximum(values.std(0), 1e-100)
     return np.stack([kernel_quantiles(column, width) for column in standard.T]) / np.sqrt(1 + width**2)

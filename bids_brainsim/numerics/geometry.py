@@ -6,14 +6,15 @@ from functools import cached_property
 import numpy as np
 
 from bids_brainsim.arrays import Array
+from bids_brainsim.numerics.state import stored
 
 
 @dataclass(frozen=True, eq=False)
 class Geometry:
     """Where a matrix's columns lie: they are `volume[mask]`, with `spacing` millimetres along each axis."""
 
-    mask: Array
-    spacing: Array
+    mask: Array = stored("mask", "z y x", dtype="b")
+    spacing: Array = stored("spacing", "3")
 
     def volume(self, row: Array) -> Array:
         volume = np.zeros(self.mask.shape, row.dtype)

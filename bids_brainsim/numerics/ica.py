@@ -6,6 +6,7 @@ import numpy as np
 
 from bids_brainsim.arrays import Array
 
+# A sound solution converges well within this, and needs this many scans for each source.
 MOST_ITERATIONS = 60
 SCANS_PER_SOURCE = 4
 # A source with more of its variance in one scan is a picture of that person.

@@ -4,6 +4,16 @@ import numpy as np
 
 from bids_brainsim.arrays import Array
 
+# The paper normalizes an image by the mean of this share of its voxels, the brightest.
+PEAK_SHARE = 0.03
+
+
+def peak_mean(values: Array, n_voxels: int, share: float = PEAK_SHARE) -> float:
+    """The mean of the top `share` of a grid of `n_voxels`, which holds `values` and otherwise zeros."""
+    count = n_voxels - int(n_voxels * (1 - share))
+    cut = max(len(values) - count, 0)
+    return float(np.partition(values, cut)[cut:].sum(dtype=np.float64)) / count
+
 
 def span_of(design: Array) -> Array:
     """Orthonormal columns that span those of `design`."""
@@ -12,6 +22,7 @@ def span_of(design: Array) -> Array:
 
 
 def residual(columns: Array, span: Array) -> Array:
+    """(rows, any) `columns` without their projection on the orthonormal (rows, rank) `span`."""
     return columns - span @ (span.T @ columns)
 
 
@@ -30,4 +41,5 @@ def shuffled_within(blocks: Array, rng: np.random.Generator) -> Array:
 
 
 def count_people(people: Array) -> int:
+    """How many different people these scans are of."""
     return len(np.unique(people))

@@ -8,6 +8,7 @@ from bids_brainsim.sampling.sampler import Sampler
 
 
 def notes_on(sampler: Sampler, from_saved: bool) -> tuple[str, ...]:
+    """What the README and the report say of the request, and of what the fit left out."""
     return tuple(_sentences(sampler, from_saved))
 
 

@@ -40,6 +40,8 @@ class CopyGuard:
         return cls(voxels, origin, real, gram.diagonal().copy(), NEAR**2 * float(np.median(distances.min(1))))
 
     def too_close(self, images: Array) -> Array:
+        """Which of the (draws, voxels) images are near copies."""
         sample = images[:, self.voxels] - self.origin
+        # (draws, scans) squared distances, as |a|^2 + |b|^2 - 2 a.b.
         distances = np.square(sample).sum(1, keepdims=True) + self.energy - 2 * sample @ self.real.T
         return distances.min(1) < self.squared_radius

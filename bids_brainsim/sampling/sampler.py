@@ -1,4 +1,4 @@
-"""Drawing synthetic subjects from a fitted population."""
+"""Drawing synthetic subjects from a fitted model."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -17,10 +17,12 @@ from bids_brainsim.parallel import thread_each, thread_map
 from bids_brainsim.sampling.guard import CopyGuard
 from bids_brainsim.sampling.request import Request
 
+# A model that gives this many near copies in a row will not do better.
 ATTEMPTS = 20
+# The draws that are screened for near copies before a model is saved.
 N_SCREENED = 64
 # The stream of a subject's covariates, which stay the same however often its image is drawn.
-_WHO = -1
+_COVARIATE_STREAM = -1
 
 # Makes an empty float32 matrix of a given shape.
 Allocate = Callable[[tuple[int, int]], Any]
@@ -32,7 +34,19 @@ def in_memory(shape: tuple[int, int]) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Sampler:
-    """An image that lands close to a real scan is drawn again, up to `attempts` times in all."""
+    """Draws the subjects of a request. Each depends only on the model, the seed, its class and its number.
+
+    Parameters
+    ----------
+    cohort_model : CohortModel
+    seed : int
+    guard : CopyGuard, optional
+        With one, an image that lands close to a real scan is drawn again.
+    request : Request
+        The subjects to draw, and any effects to plant in them.
+    attempts : int
+        How often an image may be drawn before the model is refused.
+    """
 
     cohort_model: CohortModel
     seed: int
@@ -70,7 +84,7 @@ class Sampler:
         labels = np.full(len(batch.draws), cohort_model.classes.index(batch.name))
         values = np.empty((len(labels), len(cohort_model.columns)))
         for row, k in enumerate(batch.draws if request.null or cohort_model.conditioning else ()):
-            rng = stream(self.seed, batch.name, k, _WHO)
+            rng = stream(self.seed, batch.name, k, _COVARIATE_STREAM)
             if request.null:
                 labels[row] = rng.choice(len(cohort_model.classes), p=cohort_model.shares)
             if request.design:

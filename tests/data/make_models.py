@@ -1,4 +1,4 @@
-"""Writes the version-1 models in this folder, and the subjects that they must give.
+"""Writes models of the current format version in this folder, and the subjects that they must give.
 
     PYTHONPATH=tests python tests/data/make_models.py
 
@@ -13,10 +13,11 @@ from orders_support import dataset_with_covariates
 from support import images_in, participants, synthesize
 
 from bids_brainsim.demo.cohort import write_cohort
+from bids_brainsim.io.model_file.archive import VERSION
 
 
 def keep(name, source, *options):
-    path, output = Path(__file__).with_name(f"v1-{name}.npz"), source.with_name(name)
+    path, output = Path(__file__).with_name(f"v{VERSION}-{name}.npz"), source.with_name(name)
     path.unlink(missing_ok=True)
     synthesize(source, output, *options, "--save-model", path, base=["-n", 2, "--seed", 0])
     table = [list(row.values()) for row in participants(output)]

@@ -1,26 +1,43 @@
 """The validation of Martinez-Murcia et al. (2017, section 2.5) for every pair of classes, and a shuffled control."""
 
+from collections import defaultdict
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from bids_brainsim.arrays import Array
 from bids_brainsim.errors import DataError
 from bids_brainsim.evaluation.audit.realism import correlation
 from bids_brainsim.evaluation.comparison import GramPool, Refitter
-from bids_brainsim.evaluation.paper.generalization import within_folds
-from bids_brainsim.evaluation.paper.shuffling import shuffled_control
 from bids_brainsim.evaluation.paper.tmaps import TMap, dice, t_map
-from bids_brainsim.evaluation.paper.vaf import Pair, Rows, balanced, pairs_of, vaf, vaf_rows
+from bids_brainsim.evaluation.paper.vaf import (
+    N_FOLDS,
+    Pair,
+    Rows,
+    balanced,
+    pairs_of,
+    scores_over,
+    tuned_predictions,
+    vaf,
+    vaf_rows,
+)
 from bids_brainsim.models.paper.selection import PAPER_PER_CLASS
 from bids_brainsim.models.training import TrainingSet
-from bids_brainsim.numerics.folds import at_most
+from bids_brainsim.numerics.folds import at_most, folds
 from bids_brainsim.numerics.matrix import ScanMatrix
+from bids_brainsim.numerics.statistics import shuffled_within
+from bids_brainsim.parallel import thread_map
 from bids_brainsim.progress import log, track
 
+# Support vector machines on more scans than this take too long.
 MOST_SCANS = 1000
+# The values of N and of L at which E1.1 measures accuracy.
 SIZES = (10, 25, 50, 100, PAPER_PER_CLASS)
 COMPONENTS = (2, 4, 8, 16, 32, 64, 128, 256)
+# True and predicted labels.
+Tested = tuple[Array, Array]
 
 
 class Experiments:
@@ -92,3 +109,61 @@ class Experiments:
             pool = self.refitter.with_components(n).pool(self.real, self.everyone, self.counts, self.rng)
             rows += [row | {"L": n} for row in vaf_rows(self.real, pool, pool.synthetic)]
         return rows
+
+
+class Crossings(NamedTuple):
+    synthetic_to_real: Tested
+    real_to_itself: Tested
+    real_to_synthetic: Tested
+
+
+def within_folds(real: TrainingSet, refitter: Refitter, counts: Array, rng: np.random.Generator) -> dict[str, Rows]:
+    """At the run's own L, which each fold chooses if it was left open; and at the highest, if worth trying."""
+    own = refitter.config.n_components
+    pairs, settings = pairs_of(real.classes), dict.fromkeys([own] if refitter.most_components else ["all", own])
+    found: dict[tuple[Pair, int | str], list[Crossings]] = defaultdict(list)
+    splits = list(folds(real.labels, real.people, N_FOLDS, rng))
+    for train, test in track(splits, "Fitting inside each fold", len(splits)):
+        for used in settings:
+            pool = refitter.with_components(used).pool(real, train, counts, rng)
+            outcomes = list(thread_map(partial(_cross, pool, train, test), pairs, real.scans.threads))
+            for pair, outcome in zip(pairs, outcomes, strict=True):
+                found[pair, used].append(outcome)
+
+    def rows(pair: Pair, used: int | str, crossing: str, shown: str | None = None) -> Rows:
+        tested = (getattr(fold, crossing) for fold in found[pair, used])
+        return [pair.named(real.classes) | {"L": shown or used} | scores_over(tested, pair.positive)]
+
+    on_real: Rows = []
+    on_synthetic: Rows = []
+    for pair in pairs:
+        on_synthetic += rows(pair, own, "real_to_itself", "resubstitution")
+        for used in settings:
+            on_real += rows(pair, used, "synthetic_to_real")
+            on_synthetic += rows(pair, used, "real_to_synthetic")
+    return {"trained_on_synthetic": on_real, "tested_on_synthetic": on_synthetic}
+
+
+def _cross(pool: GramPool, train: Array, test: Array, pair: Pair) -> Crossings:
+    labels = pool.labels
+    train, test, synthetic = (pair.among(labels, rows) for rows in (train, test, pool.synthetic))
+    on_real = tuned_predictions(pool, synthetic, test) if len(test) else test
+    on_itself, on_synthetic = np.split(tuned_predictions(pool, train, np.r_[train, synthetic]), [len(train)])
+    return Crossings((labels[test], on_real), (labels[train], on_itself), (labels[synthetic], on_synthetic))
+
+
+def shuffled_control(real: TrainingSet, refitter: Refitter, counts: Array, rng: np.random.Generator) -> Rows:
+    everyone = np.arange(len(real))
+    pool = refitter.pool(replace(real, labels=shuffled(real.labels, real.people, rng)), everyone, counts, rng)
+    tables = (vaf_rows(real, pool, rows) for rows in (everyone, pool.synthetic))
+    return [
+        pair.named(real.classes) | {"real": balanced(on_real), "synthetic": balanced(on_synthetic)}
+        for pair, on_real, on_synthetic in zip(pairs_of(real.classes), *tables, strict=True)
+    ]
+
+
+def shuffled(labels: Array, people: Array, rng: np.random.Generator) -> Array:
+    """Labels move among a person's scans where everyone has several classes, and otherwise among all scans."""
+    n_classes = np.bincount(np.unique(np.stack([people, labels]), axis=1)[0])[people]
+    block = people if n_classes.min() > 1 else np.zeros_like(people)
+    return labels[shuffled_within(block, rng)]

@@ -2,104 +2,48 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import astuple, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from bids_brainsim.errors import DataError
+from bids_brainsim.evaluation.estimates import Metric
 from bids_brainsim.evaluation.results import Evaluation
 from bids_brainsim.io.bids.image_type import ImageType
 from bids_brainsim.io.files import atomic_write, require_file
+from bids_brainsim.io.model_file.migration import from_version_1
+from bids_brainsim.io.model_file.restoring import restore
 from bids_brainsim.io.nifti.grid import Grid
-from bids_brainsim.models.calibrated.limits import Limits
-from bids_brainsim.models.calibrated.model import CalibratedModel
-from bids_brainsim.models.calibrated.texture import Texture
-from bids_brainsim.models.codec import STORED_AS, decode, digest_of, encode
-from bids_brainsim.models.config import ModelConfig
-from bids_brainsim.models.covariates.columns import Column
-from bids_brainsim.models.covariates.conditioning import Conditioning
-from bids_brainsim.models.covariates.distribution import CovariateDistribution
 from bids_brainsim.models.fitted import CohortModel
-from bids_brainsim.models.interface import ComponentChoice
-from bids_brainsim.models.paper.densities import IndependentNormal, KernelDensity, MultivariateNormal
-from bids_brainsim.models.paper.model import PaperModel
-from bids_brainsim.models.registry import model_class
-from bids_brainsim.numerics.copula import Copula
-from bids_brainsim.numerics.geometry import Geometry
+from bids_brainsim.numerics.state import State, digest_of, split_arrays, state_of
 from bids_brainsim.version import __version__
 
-FORMAT, VERSION = "bids-brainsim model", 1
+FORMAT, VERSION = "bids-brainsim model", 2
 MAX_BYTES = 64 * 2**30
-_HEADER = "header"
-# These classes' names and fields are the format. Changing one takes a new VERSION, and a migration in `read_archive`.
-_CLASSES = (
-    CohortModel,
-    ModelConfig,
-    Geometry,
-    ComponentChoice,
-    PaperModel,
-    IndependentNormal,
-    KernelDensity,
-    MultivariateNormal,
-    CalibratedModel,
-    Copula,
-    Texture,
-)
-_TYPES = {
-    STORED_AS.get(one.__name__, one.__name__): one
-    for one in (*_CLASSES, Limits, Conditioning, CovariateDistribution, Column)
-}
-
-
-def write_archive(path: Path, cohort_model: CohortModel, context: Mapping[str, Any]) -> None:
-    """`context` is further JSON, about the images that the population describes."""
-    tree, arrays = encode(cohort_model)
-    header = {"format": FORMAT, "version": VERSION, "software": __version__, "population": tree, **context}
-    header["checksum"] = digest_of(header, arrays)
-    entries: dict[str, Any] = {_HEADER: np.frombuffer(json.dumps(header).encode(), np.uint8), **arrays}
-    with atomic_write(path) as file:
-        np.savez(file, **entries)
-
-
-def read_archive(path: Path) -> tuple[CohortModel, dict[str, Any]]:
-    """The population, and the header with its context."""
-    require_file(path)
-    try:
-        with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-            assert archive.zip is not None
-            if sum(entry.file_size for entry in archive.zip.infolist()) > MAX_BYTES:
-                raise DataError(f"{path} unpacks to more than the limit of {MAX_BYTES // 2**30} GB. Check the path.")
-            header = json.loads(bytes(archive[_HEADER]))
-            if header["format"] != FORMAT:
-                raise ValueError("another format")
-            if header["version"] > VERSION:
-                raise DataError(
-                    f"{path} is in format version {header['version']}, and this release reads up to {VERSION}. "
-                    "Upgrade bids-brainsim."
-                )
-            arrays = {name: archive[name] for name in archive.files if name != _HEADER}
-        if header.pop("checksum") != digest_of(header, arrays):
-            raise ValueError("its checksum does not match")
-        model = model_class(header["population"]["recipe"]["model"])
-        return decode(header["population"], arrays, _TYPES | {"PaperModel": model}), header
-    except DataError:
-        raise
-    except Exception as error:  # The zip and NumPy readers raise a dozen kinds on damaged bytes.
-        raise DataError(
-            f"{path} is damaged, or is not a model saved by bids-brainsim ({error}). Copy it again."
-        ) from None
-
-
 NOT_AUDITED = "The model was saved without an audit."
+# The header's keys for the fields of these classes, in the fields' order.
+_IMAGE_TYPE = ("suffix", "datatype", "entities", "metadata", "normalization", "units", "class_column")
+_METRIC = ("value", "low", "high", "real", "real_low", "real_high")
 
 
 @dataclass(frozen=True, eq=False)
 class SavedModel:
-    """A model fitted to an array has no `grid`; `blank` then lists the array's columns that were never non-zero.
+    """A fitted model, with what is needed to write its images and the audit that it passed.
 
-    `labels` are the classes as Python values, in the model's order. `image_type` is known only to the command line.
+    Parameters
+    ----------
+    cohort_model : CohortModel
+    labels : list
+        The classes as Python values, in the order of `cohort_model.classes`.
+    grid : Grid or None
+        None for a model that was fitted to an array.
+    blank : list of int
+        That array's columns that were zero in every scan.
+    image_type : ImageType or None
+        What the images are, if they came from a BIDS dataset.
+    evaluation : Evaluation
     """
 
     cohort_model: CohortModel
@@ -110,20 +54,89 @@ class SavedModel:
     evaluation: Evaluation = field(default_factory=lambda: Evaluation(reason=NOT_AUDITED))
 
     def write(self, path: Path) -> None:
-        grid = self.grid and {"shape": self.grid.shape, "affine": self.grid.affine.tolist(), "code": self.grid.code}
-        image_type = self.image_type and {**asdict(self.image_type), "entities": list(self.image_type.entities.items())}
-        context = {"labels": self.labels, "grid": grid, "blank": self.blank, "kind": image_type}
-        write_archive(path, self.cohort_model, context | {"evaluation": asdict(self.evaluation)})
+        """Write the file whole or not at all, replacing any that is at `path`."""
+        values, arrays = split_arrays(state_of(self.cohort_model))
+        header = {"format": FORMAT, "version": VERSION, "software": __version__, "state": values, **self._context()}
+        header["checksum"] = digest_of(header, arrays)
+        with atomic_write(path) as file:
+            np.savez(file, header=np.frombuffer(json.dumps(header).encode(), np.uint8), **arrays)
 
     @classmethod
-    def read(cls, path: Path) -> "SavedModel":
-        cohort_model, header = read_archive(path)
-        grid, image_type = header["grid"], header["kind"]
-        return cls(
-            cohort_model,
-            header["labels"],
-            grid and Grid(tuple(grid["shape"]), np.array(grid["affine"]), grid["code"]),
-            header["blank"],
-            image_type and ImageType(**image_type | {"entities": dict(image_type["entities"])}),
-            Evaluation.from_json(header["evaluation"]),
+    def read(cls, path: Path) -> Self:
+        """Open a file of this format version or an earlier one. No code in it is run.
+
+        Raises
+        ------
+        DataError
+            If the file is damaged, inconsistent or of a later version.
+        """
+        require_file(path)
+        try:
+            header, state = _read(path)
+            return cls._in_context(restore(state), header)
+        except DataError:
+            raise
+        except Exception as error:  # The zip and NumPy readers raise a dozen kinds on damaged bytes.
+            raise DataError(
+                f"{path} is damaged, or is not a model saved by bids-brainsim ({error}). Copy it again."
+            ) from None
+
+    def _context(self) -> dict[str, Any]:
+        grid, audit, image_type = self.grid, self.evaluation, None
+        if self.image_type:
+            image_type = dict(zip(_IMAGE_TYPE, astuple(self.image_type), strict=True))
+            image_type["entities"] = list(image_type["entities"].items())  # As pairs, since their order matters.
+        figures = {name: dict(zip(_METRIC, astuple(one), strict=True)) for name, one in audit.figures.items()}
+        return {
+            "labels": self.labels,
+            "grid": grid and {"shape": grid.shape, "affine": grid.affine.tolist(), "code": grid.code},
+            "blank": self.blank,
+            "image_type": image_type,
+            "evaluation": {
+                "figures": figures,
+                "reason": audit.reason,
+                "design": audit.design,
+                "experiments": audit.experiments,
+            },
+        }
+
+    @classmethod
+    def _in_context(cls, cohort_model: CohortModel, header: Mapping[str, Any]) -> Self:
+        labels, grid, blank, kind, audit = (
+            header[key] for key in ("labels", "grid", "blank", "image_type", "evaluation")
         )
+        grid = grid and Grid(tuple(grid["shape"]), np.array(grid["affine"], float), grid["code"])
+        agrees = {
+            "labels": len(labels) == len(cohort_model.classes),
+            "grid.shape": not grid or grid.shape == cohort_model.geometry.mask.shape[::-1],
+            "grid.affine": not grid or (grid.affine.shape == (4, 4) and np.isfinite(grid.affine).all()),
+            "blank": len(set(blank)) == len(blank) and all(0 <= n < cohort_model.n_voxels + len(blank) for n in blank),
+        }
+        if not all(agrees.values()):
+            raise ValueError(f"{min(agrees, key=agrees.__getitem__)} does not suit the model")
+        if kind:
+            kind = kind | {"entities": dict(kind["entities"])}
+            kind = ImageType(*(kind[key] for key in _IMAGE_TYPE))
+        figures = {name: Metric(*(one[key] for key in _METRIC)) for name, one in audit["figures"].items()}
+        evaluation = Evaluation(figures, audit["reason"], audit["design"], audit["experiments"])
+        return cls(cohort_model, labels, grid, blank, kind, evaluation)
+
+
+def _read(path: Path) -> tuple[State, State]:
+    """The header and the state, in today's version."""
+    with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+        assert archive.zip is not None
+        if sum(entry.file_size for entry in archive.zip.infolist()) > MAX_BYTES:
+            raise DataError(f"{path} unpacks to more than the limit of {MAX_BYTES // 2**30} GB. Check the path.")
+        header = json.loads(bytes(archive["header"]))
+        if header["format"] != FORMAT:
+            raise ValueError("another format")
+        if header["version"] > VERSION:
+            raise DataError(
+                f"{path} is in format version {header['version']}, and this release reads up to {VERSION}. "
+                "Upgrade bids-brainsim."
+            )
+        arrays = {name: archive[name] for name in archive.files if name != "header"}
+    if header.pop("checksum") != digest_of(header, arrays):
+        raise ValueError("its checksum does not match")
+    return from_version_1(header, arrays) if header["version"] == 1 else (header, header["state"] | arrays)

@@ -4,7 +4,7 @@ import numpy as np
 
 from bids_brainsim.arrays import Array
 from bids_brainsim.errors import DataError
-from bids_brainsim.numerics.peak import peak_mean
+from bids_brainsim.numerics.statistics import peak_mean
 
 # What an image's values mean after each normalization.
 UNITS = {

@@ -6,11 +6,12 @@ import numpy as np
 
 from bids_brainsim.arrays import Array
 from bids_brainsim.models.training import TrainingSet
-from bids_brainsim.numerics.peak import peak_mean
+from bids_brainsim.numerics.state import stored
+from bids_brainsim.numerics.statistics import PEAK_SHARE, peak_mean
 
-# Below this share of the class mean, values that cannot be negative approach zero smoothly.
-KNEE = 0.7
+# A higher gain would push ever more values against the bounds.
 MOST_GAIN = 1.4
+# Enough scans to tell whether all share one peak.
 N_EXAMINED = 40
 
 
@@ -20,10 +21,13 @@ class Limits:
     or else 0. `gain` gives deviations back the variance that the bounds take.
     """
 
-    nonnegative: bool
-    probabilities: bool
-    peak: float
-    gain: float = 1.0
+    nonnegative: bool = stored("nonnegative")
+    probabilities: bool = stored("probabilities")
+    peak: float = stored("peak")
+    gain: float = stored("gain", default=1.0)
+    # Below this share of the class mean, values that cannot be negative approach zero smoothly.
+    knee: float = stored("knee", default=0.7)
+    peak_share: float = stored("peak_share", default=PEAK_SHARE)
 
     @classmethod
     def of(cls, training: TrainingSet) -> "Limits":
@@ -31,6 +35,7 @@ class Limits:
         scans = training.scans
         some = scans.subset(np.arange(0, len(scans), -(-len(scans) // N_EXAMINED)))
         highest, peaks = np.array(list(some.map_rows(lambda scan: (scan.max(), peak_mean(scan, n_voxels))))).T
+        # Probability maps reach nearly 1 in most scans, and pass it only by rounding.
         near_one = training.nonnegative and 0.9 < np.median(highest) <= 1.001
         probabilities = bool(near_one and max(scans.map_blocks(lambda block, _: block.max())) <= 1.001)
         shared = np.ptp(peaks) < 1e-4 * peaks.mean() and peaks.mean() < 0.999 * highest.max() and not probabilities
@@ -40,7 +45,7 @@ class Limits:
         """Turn a deviation from `class_mean` into an image that obeys the rules, in place."""
         self._bound(image, class_mean)
         if self.peak:
-            image *= np.float32(self.peak / peak_mean(image, n_voxels))
+            image *= np.float32(self.peak / peak_mean(image, n_voxels, self.peak_share))
 
     def keeping_variance(self, deviations: Array, class_means: Array) -> "Limits":
         """With the gain under which these trial deviations keep their size."""
@@ -59,7 +64,7 @@ class Limits:
         if self.probabilities:
             np.clip(image, 0, 1, out=image)
         elif self.nonnegative:
-            knees = class_mean * np.float32(KNEE)
+            knees = class_mean * np.float32(self.knee)
             low = np.flatnonzero((image < knees) & (knees > 0))
             with np.errstate(over="ignore", under="ignore"):
                 image[low] = knees[low] * np.exp(image[low] / knees[low] - 1)

@@ -8,30 +8,27 @@ import numpy as np
 
 from bids_brainsim.arrays import Array
 from bids_brainsim.models.calibrated.limits import Limits
-from bids_brainsim.models.calibrated.spectra import N_LEVELS
 from bids_brainsim.models.calibrated.structure import BY_BUDGET, DETAIL_BUDGET, MOST_COMPONENTS, fit_structure
-from bids_brainsim.models.calibrated.texture import N_TRAITS, Texture
+from bids_brainsim.models.calibrated.texture import Texture
 from bids_brainsim.models.calibrated.texture_fit import fit_texture
 from bids_brainsim.models.config import ModelConfig
 from bids_brainsim.models.interface import ComponentChoice, ImageModel
 from bids_brainsim.models.training import TrainingSet
-from bids_brainsim.numerics.bands import Bands
 from bids_brainsim.numerics.batches import empty_batch, padded_product
 from bids_brainsim.numerics.copula import Copula, fit_copulas
+from bids_brainsim.numerics.denoising import Bands
 from bids_brainsim.numerics.folds import at_most
 from bids_brainsim.numerics.ica import ica_mixing
 from bids_brainsim.numerics.matrix import ScanMatrix, mean_weights
+from bids_brainsim.numerics.state import stored
 from bids_brainsim.parallel import thread_map
 
+# Distributions and spectra settle on this many voxel values, within this range of scans, however large the cohort.
+AMPLE_VALUES, AMPLE_SCANS = 10**8, (200, 1000)
 # Trial draws that measure how much variance the bounds take.
 N_TRIALS = 6
 # The maps that fitting holds at once, for each voxel of the grid.
 VOXEL_BYTES = 250
-
-# Band levels rise and fall together, so the copula models their mean and their successive differences.
-_STEPS = np.eye(N_TRAITS) - np.diag(np.arange(1, N_TRAITS) < N_LEVELS, 1)
-_STEPS[:N_LEVELS, 0] = 1 / N_LEVELS
-_UNSTEPS = np.linalg.inv(_STEPS)
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,13 +38,13 @@ class CalibratedModel(ImageModel):
     The first L scores are those of sources that the (L, L) `mixing` turns into scores; under PCA it is the identity.
     """
 
-    mean: Array
-    offsets: Array
-    axes: Array
-    mixing: Array
-    copulas: tuple[Copula, ...]
-    texture: Texture
-    limits: Limits
+    mean: Array = stored("mean", "voxels")
+    offsets: Array = stored("offsets", "classes voxels")
+    axes: Array = stored("axes", "axes voxels")
+    mixing: Array = stored("mixing", "components components")
+    copulas: tuple[Copula, ...] = stored("copulas", "classes")
+    texture: Texture = stored("texture")
+    limits: Limits = stored("limits")
 
     methods = (
         "Class differences were kept only where a permutation test supported them, and both they and the eigenbrains "
@@ -61,19 +58,21 @@ class CalibratedModel(ImageModel):
     }
     most_components = MOST_COMPONENTS
 
+    def dimensions(self) -> dict[str, int]:
+        return {"axes": max(len(self.axes), len(self.mixing)), "variables": len(self.axes) + self.texture.n_traits}
+
     @classmethod
     def fit(cls, training: TrainingSet, config: ModelConfig, observed: TrainingSet) -> tuple[Self, ComponentChoice]:
         bands = Bands(training.geometry)
         structure = fit_structure(training, config, bands)
-        # Distributions and spectra settle long before a large cohort is used up.
-        enough = int(np.clip(10**8 // training.scans.n_voxels, 200, 1000))
+        enough = int(np.clip(AMPLE_VALUES // training.scans.n_voxels, *AMPLE_SCANS))
         some = training.subset(at_most(training.labels, training.people, enough, np.random.default_rng(0)))
         scores, residuals = _split(some, structure.axes)
         texture, traits = fit_texture(replace(some, scans=residuals), structure.mean, structure.axes, bands)
         leading = scores[:, : structure.choice.n_components]
         mixing = ica_mixing(leading) if config.decomposition == "ica" else np.eye(leading.shape[1])
         leading[:] = np.linalg.solve(mixing.T, leading.T).T
-        copulas = fit_copulas(np.hstack([scores, traits @ _STEPS]), some.labels, len(some.classes))
+        copulas = fit_copulas(np.hstack([scores, traits @ _steps(texture)]), some.labels, len(some.classes))
         shared = (structure.mean, structure.offsets, structure.axes, mixing)
         model = cls(*shared, copulas, texture, Limits.of(observed))
         return model._keeping_variance(training.scans.threads) if training.nonnegative else model, structure.choice
@@ -103,11 +102,12 @@ class CalibratedModel(ImageModel):
     def deviations(self, labels: Array, streams: Sequence[np.random.Generator]) -> Array:
         """A batch's departures from their class means."""
         n_axes = len(self.axes)
-        normals = [stream.standard_normal((1, n_axes + N_TRAITS)) for stream in streams]
+        normals = [stream.standard_normal((1, n_axes + self.texture.n_traits)) for stream in streams]
         drawn = [self.copulas[label].transform(z)[0] for label, z in zip(labels, normals, strict=True)]
         for own in drawn:
             own[: len(self.mixing)] = own[: len(self.mixing)] @ self.mixing
-        traits = [own[n_axes:] @ _UNSTEPS for own in drawn]
+        from_steps = np.linalg.inv(_steps(self.texture))
+        traits = [own[n_axes:] @ from_steps for own in drawn]
         textures = empty_batch(len(self.mean))
         for row, stream in enumerate(streams):
             textures[row] = self.texture.rough(traits[row], stream)
@@ -129,6 +129,17 @@ class CalibratedModel(ImageModel):
         # Drawn as every image is, so that what the texture caches is rounded as it would be after loading.
         deviations = np.stack(list(thread_map(trial, range(N_TRIALS), threads)))
         return replace(self, limits=self.limits.keeping_variance(deviations, self.mean + self.offsets[labels]))
+
+
+def _steps(texture: Texture) -> Array:
+    """The (traits, traits) matrix that turns band levels into their mean and their successive differences.
+
+    Levels rise and fall together, so those are what the copula models. The other traits stay as they are.
+    """
+    n_traits, n_levels = texture.n_traits, texture.bands.n_levels
+    steps = np.eye(n_traits) - np.diag(np.arange(1, n_traits) < n_levels, 1)
+    steps[:n_levels, 0] = 1 / n_levels
+    return steps
 
 
 def _split(training: TrainingSet, axes: Array) -> tuple[Array, ScanMatrix]:

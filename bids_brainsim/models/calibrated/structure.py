@@ -7,25 +7,29 @@ import numpy as np
 
 from bids_brainsim.arrays import Array
 from bids_brainsim.models.config import ModelConfig
-from bids_brainsim.models.effects.noise import SamplingNoise, carrier_of
-from bids_brainsim.models.effects.shrinkage import shrunk_effects
+from bids_brainsim.models.effects import SamplingNoise, carrier_of, shrunk_effects
 from bids_brainsim.models.interface import ComponentChoice
 from bids_brainsim.models.training import TrainingSet
-from bids_brainsim.numerics.bands import Bands
 from bids_brainsim.numerics.dct import Blur
-from bids_brainsim.numerics.denoising import Denoised, Denoiser
+from bids_brainsim.numerics.denoising import Bands, Denoised, Denoiser
 from bids_brainsim.numerics.matrix import ScanMatrix
-from bids_brainsim.numerics.pca import Components
+from bids_brainsim.numerics.pca import ROUNDING, Components
 from bids_brainsim.parallel import thread_map
 
-MOST_COMPONENTS = 32
+# The automatic L is at most this, and at most one for so many people: later components are noise in such cohorts.
+MOST_COMPONENTS, PEOPLE_PER_COMPONENT = 32, 4
 # The share of each person's own variation that all the eigenbrains together may hold.
 DETAIL_BUDGET = 0.02
 BY_BUDGET = "the detail budget"
 # An eigenbrain that keeps less of its energy than this was noise.
 LEAST_KEPT = 0.05
+# An eigenbrain is fitted to the noise too, so it keeps only what has this many times the power of noise.
 SHRINKAGE = 2.0
+# This trace of the coarsest band stays, so that an eigenbrain of pure noise still has a direction.
+LEAST_GAIN = 0.02
+# The mean and these blurs of it span differences in overall level and in scanners' resolution.
 BLURS_MM = (3, 8)
+# Voxels under this share of the mean image's maximum are nearly empty.
 FAINT = 0.01
 
 
@@ -43,7 +47,11 @@ def fit_structure(training: TrainingSet, config: ModelConfig, bands: Bands) -> S
     reach = _reach(training)
     offsets = _class_offsets(training, bands) * reach
     auto = config.n_components == "auto"
-    most = int(np.clip(training.n_people // 4, 1, MOST_COMPONENTS)) if auto else config.most_components(len(training))
+    most = (
+        int(np.clip(training.n_people // PEOPLE_PER_COMPONENT, 1, MOST_COMPONENTS))
+        if auto
+        else config.most_components(len(training))
+    )
     scans, n = training.scans, len(training)
     templates, along = _templates(training, reach, most)
     components = Components.of(_gram_beyond(scans, templates, along, config.standardize), most)
@@ -54,7 +62,7 @@ def fit_structure(training: TrainingSet, config: ModelConfig, bands: Bands) -> S
         values = raw[number] - templates @ raw[number] @ templates
         size = max(float(np.linalg.norm(values)), 1e-30)
         return denoise(
-            values / size, noise.variance(components.weights[number] / size, leverage=1), SHRINKAGE, least=0.02
+            values / size, noise.variance(components.weights[number] / size, leverage=1), SHRINKAGE, least=LEAST_GAIN
         )
 
     candidates = thread_map(eigenbrain, range(len(raw)), scans.threads)
@@ -119,12 +127,17 @@ def _class_offsets(training: TrainingSet, bands: Bands) -> Array:
 
 
 def orthonormal(maps: Array) -> Array:
-    """Gram-Schmidt, leaving out maps that add nothing to those before them."""
+    """Gram-Schmidt on (maps, voxels), leaving out maps that add nothing to those before them.
+
+    It works on combinations of the maps, so that voxels are visited only twice. Two combinations `a` and `b`, each
+    (maps,), have the inner product `a @ gram @ b`. `basis` is (kept, maps), and holds the orthonormal ones so far.
+    """
     maps = maps / np.maximum(np.abs(maps).max(1, keepdims=True), np.float32(1e-30))
     gram = sum(part @ part.T for part in (block.astype(np.float64) for block in np.array_split(maps, 64, axis=1)))
-    rows = np.zeros((0, len(maps)))
-    for row in np.eye(len(maps)):
-        rest = row - rows @ gram @ row @ rows
-        if (size := rest @ gram @ rest) > 1e-7 * (row @ gram @ row):
-            rows = np.vstack([rows, rest / np.sqrt(size)])
-    return rows.astype(np.float32) @ maps
+    basis = np.zeros((0, len(maps)))
+    for one in np.eye(len(maps)):
+        overlaps = basis @ gram @ one
+        rest = one - overlaps @ basis
+        if (energy := rest @ gram @ rest) > ROUNDING * (one @ gram @ one):
+            basis = np.vstack([basis, rest / np.sqrt(energy)])
+    return basis.astype(np.float32) @ maps

@@ -10,9 +10,11 @@ import numpy as np
 from bids_brainsim.arrays import Array
 from bids_brainsim.errors import DataError, UsageError, listing
 from bids_brainsim.models.training import FEWEST_PEOPLE
+from bids_brainsim.numerics.state import stored
 from bids_brainsim.numerics.statistics import residual, span_of
 
 TYPES = ("numeric", "categorical")
+# Up to this many different numbers, each shared by several people, are codes for categories.
 MOST_CODES = 4
 MOST_DECIMALS = 8
 # A covariate must keep this share of its variance once the class and the other covariates are known.
@@ -25,11 +27,17 @@ _NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d{1,2})?")
 class Column:
     """Categorical if it has `levels`. Otherwise its range is rounded outwards, and real values have `decimals`."""
 
-    name: str
-    levels: tuple[str, ...] = ()
-    low: float = 0.0
-    high: float = 0.0
-    decimals: int = 0
+    name: str = stored("name")
+    levels: tuple[str, ...] = stored("levels", "named", default=())
+    low: float = stored("low", default=0.0)
+    high: float = stored("high", default=0.0)
+    decimals: int = stored("decimals", default=0)
+    # A range is about four SDs, so a number that is coded to span this has an SD near one.
+    coded_range: float = stored("coded_range", default=4)
+
+    @property
+    def n_regressors(self) -> int:
+        return len(self.levels) - 1 if self.levels else 1
 
     def parse(self, cells: Sequence[str], places: Sequence[str]) -> Array:
         """Numbers, or the positions of levels. `places` say where each cell is, for messages."""
@@ -56,7 +64,7 @@ class Column:
         """(rows, regressors): the number on a scale of about one, or an indicator of each level but the first."""
         if self.levels:
             return np.eye(len(self.levels))[values.astype(int), 1:]
-        return ((values - (self.low + self.high) / 2) * 4 / (self.high - self.low))[:, None]
+        return ((values - (self.low + self.high) / 2) * self.coded_range / (self.high - self.low))[:, None]
 
 
 @dataclass(frozen=True, eq=False)

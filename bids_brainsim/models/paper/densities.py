@@ -6,8 +6,9 @@ from typing import Protocol, Self
 import numpy as np
 
 from bids_brainsim.arrays import Array
+from bids_brainsim.numerics.copula import Z_LIMIT, from_normal, kernel_quantiles
 from bids_brainsim.numerics.pca import symmetric_root
-from bids_brainsim.numerics.quantiles import from_normal, kernel_quantiles
+from bids_brainsim.numerics.state import stored
 
 
 class Density(Protocol):
@@ -23,8 +24,8 @@ class Density(Protocol):
 class MultivariateNormal:
     """The class mean, and the square root of a Ledoit-Wolf covariance."""
 
-    mean: Array
-    root: Array
+    mean: Array = stored("mean", "components")
+    root: Array = stored("root", "components components")
 
     @classmethod
     def fit(cls, scores: Array) -> Self:
@@ -40,8 +41,8 @@ class MultivariateNormal:
 class IndependentNormal:
     """A normal distribution for each component."""
 
-    mean: Array
-    sd: Array
+    mean: Array = stored("mean", "components")
+    sd: Array = stored("sd", "components")
 
     @classmethod
     def fit(cls, scores: Array) -> Self:
@@ -55,14 +56,15 @@ class IndependentNormal:
 class KernelDensity:
     """A Gaussian kernel density for each component, kept as its inverse CDF."""
 
-    quantiles: Array
+    quantiles: Array = stored("quantiles", "components knots")
+    z_limit: float = stored("z_limit", default=Z_LIMIT)
 
     @classmethod
     def fit(cls, scores: Array) -> Self:
         return cls(np.stack([kernel_quantiles(column, botev_bandwidth(column)) for column in scores.T]))
 
     def transform(self, normals: Array) -> Array:
-        return from_normal(self.quantiles, normals)
+        return from_normal(self.quantiles, normals, self.z_limit)
 
 
 def botev_bandwidth(values: Array) -> float:

@@ -16,6 +16,7 @@ from bids_brainsim.numerics.batches import padded_product
 from bids_brainsim.numerics.ica import ica_mixing
 from bids_brainsim.numerics.matrix import mean_weights
 from bids_brainsim.numerics.pca import Components
+from bids_brainsim.numerics.state import stored
 
 SHRINKAGE = Reference(
     "Ledoit and Wolf",
@@ -37,9 +38,9 @@ BANDWIDTH = Reference(
 class PaperModel(ImageModel):
     """An image is the `mean` plus scores times the `components`. A subclass says which `density` the scores have."""
 
-    mean: Array
-    components: Array
-    densities: tuple[Density, ...]
+    mean: Array = stored("mean", "voxels")
+    components: Array = stored("eigenbrains", "components voxels")
+    densities: tuple[Density, ...] = stored("densities", "classes")
 
     density: ClassVar[type[Density]]
     rules = selection.RULES
@@ -94,6 +95,7 @@ class PaperModel(ImageModel):
 
 
 class MultivariateNormalModel(PaperModel):
+    densities: tuple[MultivariateNormal, ...]
     density = MultivariateNormal
     references = (SHRINKAGE,)
     methods = (
@@ -103,6 +105,7 @@ class MultivariateNormalModel(PaperModel):
 
 
 class KernelDensityModel(PaperModel):
+    densities: tuple[KernelDensity, ...]
     density = KernelDensity
     references = (BANDWIDTH,)
     methods = (
@@ -112,6 +115,7 @@ class KernelDensityModel(PaperModel):
 
 
 class IndependentNormalModel(PaperModel):
+    densities: tuple[IndependentNormal, ...]
     density = IndependentNormal
     methods = "The scores of each class were modelled as an independent normal distribution for each component."
 

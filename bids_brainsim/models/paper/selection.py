@@ -12,8 +12,11 @@ from bids_brainsim.numerics.folds import at_most, folds
 from bids_brainsim.numerics.matrix import energy_about, recentre
 from bids_brainsim.numerics.pca import Components
 
+# The candidates for L. They include the paper's 40.
 LADDER = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 40, 48, 64, 96, 128, 192, 256, 384, 512)
+# The paper draws this many subjects of each class.
 PAPER_PER_CLASS = 200
+# More scans than this slow the choice without changing it much.
 MOST_SCANS = 600
 BY_LIKELIHOOD, BY_ACCURACY = "held-out likelihood", "the paper's accuracy rule"
 RULES = {
@@ -33,6 +36,8 @@ def by_likelihood(training: TrainingSet, most: int) -> ComponentChoice:
     rng = np.random.default_rng(0)
     curves = []
     for train, test in folds(training.labels, training.people, 5, rng):
+        # Each array has a value for each L: the held-out energy along component L and outside the first L, and the
+        # training variance that is left for each of the other dimensions.
         within = recentre(gram, train, train)
         components = Components.of(within, LADDER[-1])
         variances = components.values / len(train)

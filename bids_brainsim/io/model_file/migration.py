@@ -1,0 +1,60 @@
+"""Opening files of earlier format versions. What is here describes those files, so it never follows the code."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from bids_brainsim.numerics.state import State, key_within
+
+# Version 1 was a tree of classes and fields. These fields have other keys in version 2.
+_KEYS = {
+    "recipe": "options",
+    "conditioning": "covariates",
+    "geometry": "/geometry",
+    "length": "displacement_mm",
+    "shortest": "shortest_mm",
+}
+# What drawing from version 1 took from the code, by the class that now holds it.
+_CONSTANTS: dict[str, State] = {
+    "Limits": {"knee": 0.7, "peak_share": 0.03},
+    "Copula": {"z_limit": 4.5},
+    "KernelDensity": {"z_limit": 4.5},
+    "Column": {"coded_range": 4},
+    "CovariateDistribution": {"class_weight": 10.0},
+    "Texture": {
+        "patch_mm": 12.0,
+        "field_cutoff": 1.3,
+        "quiet_sd": 0.02,
+        "max_bend": 0.15,
+        "max_exponent": 2,
+        "max_patchiness": 1.5,
+        "tiny": 1e-20,
+        "bands.n_shells": 48,
+        "bands.n_levels": 7,
+        "bands.longest_mm": 100,
+        "bands.shortest_mm": 8,
+        "bands.edges": [0.08, 0.92],
+        "bands.n_iterations": 8,
+        "bands.change_limits": [-12, 6],
+        "bands.energy_floor": 1e-14,
+    },
+}
+
+
+def from_version_1(header: Mapping[str, Any], arrays: State) -> tuple[State, State]:
+    """The header and the state that version 2 has for the same model."""
+    state: State = {}
+
+    def add(node: Any, key: str) -> None:
+        if isinstance(node, list) and any(isinstance(item, dict) for item in node):
+            state[key] = len(node)
+            for number, item in enumerate(node):
+                add(item, f"{key}.{number}")
+        elif isinstance(node, dict) and "type" in node:
+            for name, part in (node | _CONSTANTS.get(node["type"], {})).items():
+                if name != "type":
+                    add(part, key_within(key, _KEYS.get(name, name)))
+        else:
+            state[key] = arrays[node["array"]] if isinstance(node, dict) else node
+
+    add(header["population"], "")
+    return {**header, "image_type": header["kind"]}, state

@@ -1,1 +1,0 @@
-"""The effects of classes and covariates on every voxel."""
