@@ -223,7 +223,7 @@ def _from_images(images: list[Any], labels: list[str], people: list[str], mask: 
         loaded = source.training
         if np.array_equal(np.array(loaded.classes)[loaded.labels], labels):
             training = TrainingSet.of(loaded.scans, labels, people, loaded.geometry, loaded.nonnegative)
-            return replace(source, training=replace(training, covariates=loaded.covariates))
+            return replace(source, training=replace(training, covariates=loaded.covariates, reference=loaded.reference))
     volumes = _opened(images)
     grid = commonest_grid([volume.grid for volume in volumes])
     packed, coverage = _packed(volumes, grid, threads), Coverage()
@@ -231,7 +231,11 @@ def _from_images(images: list[Any], labels: list[str], people: list[str], mask: 
         coverage.add(label, packed[row].present(grid.n_voxels))
     inside = coverage.mask() if mask is None else read_mask(mask, grid)
     data = CohortData.from_volumes(packed.pop, labels, people, grid, inside, threads)
-    return replace(data, image_type=source.image_type) if source and len(rows) == len(images) else data
+    if not source or len(rows) < len(images):
+        return data
+    region = source.training.reference
+    reference = None if region is None else source.training.geometry.volume(region).ravel()[inside]
+    return replace(data, image_type=source.image_type, training=replace(data.training, reference=reference))
 
 
 def _opened(images: Sequence[Any]) -> list[Volume]:

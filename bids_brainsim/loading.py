@@ -173,9 +173,11 @@ class CohortReader:
         labels, people = zip(*((item.scan.label, item.scan.subject) for item in selection.readable), strict=True)
         data = CohortData.from_volumes(volume, labels, people, selection.grid, mask, self.plan.threads, self._spill)
         recorded = {name: getattr(query, name) for name in ("normalization", "frames", "min_class_size")}
+        region = selection.reference if selection.kind.normalization == "reference" else None
+        reference = None if region is None else region[mask]
         data = replace(
             data,
-            training=replace(data.training, covariates=selection.covariates),
+            training=replace(data.training, covariates=selection.covariates, reference=reference),
             image_type=selection.kind,
             options=recorded | {"mask_given": query.mask is not None},
             covariates=self._covariates(),

@@ -22,7 +22,10 @@ ONE_CLASS = "all"
 
 @dataclass(frozen=True, eq=False)
 class TrainingSet:
-    """`labels` index `classes`, and scans of one person share a number in `people`."""
+    """`labels` index `classes`, and scans of one person share a number in `people`.
+
+    `reference` marks the modelled voxels of the reference region, if the scans were divided by its mean.
+    """
 
     scans: ScanMatrix
     classes: tuple[str, ...]
@@ -31,6 +34,7 @@ class TrainingSet:
     geometry: Geometry
     nonnegative: bool
     covariates: "CovariateTable | None" = None
+    reference: Array | None = None
 
     @classmethod
     def of(
