@@ -2,9 +2,14 @@
 
 from collections import Counter
 
+import pandas as pd
 import pytest
 from inputs_support import DECOYS, ROWS, add_images, add_participants, assert_clean, write_table
 from support import LABELS, make_dataset, participants, refusal, synthesize
+
+from bids_brainsim.errors import DataError
+from bids_brainsim.io.derivatives.dataset import require_writable
+from bids_brainsim.models.covariates.columns import Column
 
 HEADER = ["participant_id", "group"]
 
@@ -127,3 +132,31 @@ def test_ambiguous_dates_are_refused(tmp_path, output):
     assert "YYYY-MM-DD" in refusal(root, output, code=65)
     synthesize(root, output, "--session-label", "ses-b")
     assert_clean(output)
+
+
+def test_a_workbook_of_two_sheets_gives_the_same_images(dataset, tmp_path, output):
+    table = pd.DataFrame(ROWS, columns=HEADER)
+    with pd.ExcelWriter(tmp_path / "labels.xlsx") as book:
+        table.assign(age=70).drop(columns="group").to_excel(book, sheet_name="ages")
+        table.to_excel(book, sheet_name="classes", startrow=2)
+    synthesize(dataset, output, "--labels", tmp_path / "labels.xlsx")
+    assert_clean(output)
+
+
+@pytest.mark.parametrize("name", ["=1+1", "@x", "+cmd|' /C calc'!A0", "-2+3", "+A1", "-SUM(1)", " =x", "\uff1d1+1"])
+def test_no_name_is_written_as_a_formula(name):
+    for names in (
+        (name, [], []),
+        ("group", [name], []),
+        ("group", [], [Column(name)]),
+        ("g", [], [Column("x", (name,))]),
+    ):
+        with pytest.raises(DataError, match="as a formula"):
+            require_writable(*names)
+
+
+def test_signs_remain_classes_and_a_formula_stops_the_run(tmp_path, output):
+    names = ("-ve", "+ve", "+/-", "-2", "-1.5 SD")
+    synthesize(make_dataset(tmp_path / "in", names * 3), output, "--min-class-size", 3)
+    assert sizes(output) == dict.fromkeys(names, 3)
+    assert "'=1+1'" in refusal(make_dataset(tmp_path / "bad", ["=1+1", "AD"] * 6), tmp_path / "none", code=65)

@@ -2,12 +2,15 @@
 
 import csv
 import io
+from datetime import date, datetime
 
+import openpyxl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from bids_brainsim.errors import DataError
+from bids_brainsim.io.bids.records import read_tables
 from bids_brainsim.io.tables import ids
 from bids_brainsim.io.tables.reading import read_table
 
@@ -83,7 +86,7 @@ def test_a_note_in_an_unnamed_column_never_fills_an_empty_cell(read, text):
         ('participant_id,group,note\n1,AD,"\n2,AD,"\n', "line 2: a quotation mark"),
         ("participant_id,group,Group\n", "more than once"),
         ("name,group\n1,AD\n", "no header with a participant_id"),
-        ("participant_id,group\n1,Sévère\n", "not UTF-8"),
+        ("PK\x03\x04 cut short", "cannot be read as a workbook"),
     ],
 )
 def test_broken_tables_are_explained(read, text, message):
@@ -103,3 +106,46 @@ def test_an_ambiguous_id_is_refused():
     assert ids.match(["01"], ["01", "001"], "") == {"01": "01"}
     with pytest.raises(DataError, match="could mean 001, 01"):
         ids.match(["1"], ["01", "001"], "")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("name", ["é", "Témoin", "Größe", "señal", "Œil", "5 €", "Å", "l\u2019âge"])
+def test_one_accent_in_a_tiny_table(read, name, encoding):
+    assert read(f"participant_id;group\r\n1;{name}\r\n", encoding) == [{"participant_id": "1", "group": name}]
+
+
+def workbook(path, hidden=(), **sheets):
+    book = openpyxl.Workbook()
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        sheet.sheet_state = "hidden" if name in hidden else "visible"
+        for row in rows:
+            sheet.append(row)
+    book.save(path)
+    return path
+
+
+def test_a_workbook_gives_the_text_that_it_shows(tmp_path):
+    rows = [
+        ["Subject", "list of 2024"],
+        [],
+        [None, "Subject ID", "Group", "score", "acq_time", "treated"],
+        [None, 1001.0, " Témoin ", 0.1 + 0.2, date(2020, 3, 1), True],
+        [],
+        [None, "007", 2, "#N/A", datetime(2020, 3, 1, 9, 30), None],
+    ]
+    path = workbook(tmp_path / "a.xlsx", ["old"], notes=[["Read me"]], old=rows[:4], people=rows)
+    table = read_table(path, ["participant_id"])
+    assert [list(row.cells.values()) for row in table.rows] == [
+        ["1001", "Témoin", "0.3", "2020-03-01", "TRUE"],
+        ["007", "2", "", "2020-03-01T09:30:00", ""],
+    ]
+    assert str(table.rows[1]).endswith("sheet 'people', row 6")
+
+
+def test_sheets_are_all_read_or_the_fitting_one(tmp_path):
+    path = workbook(tmp_path / "a.xlsx", dx=[["subject", "group"], [1, "AD"]], ages=[["subject", "age"], [1, 70]])
+    assert [table.sheet for table in read_tables(path)] == ["dx", "ages"]
+    assert read_table(path, ["participant_id", "age"]).sheet == "ages"
+    with pytest.raises(DataError, match="several sheets that fit: dx, ages"):
+        read_table(path, ["participant_id"])

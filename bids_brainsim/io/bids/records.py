@@ -9,16 +9,19 @@ from pathlib import Path
 from bids_brainsim.errors import DataError, MissingInputError, listing
 from bids_brainsim.io.bids.finding import Scan, chosen_subjects, entities_of, subject_folders
 from bids_brainsim.io.tables import ids
-from bids_brainsim.io.tables.reading import Row, Table, is_missing, read_table, stated
+from bids_brainsim.io.tables.reading import Row, Table, is_missing, read_sheets, read_table, stated
 from bids_brainsim.progress import log
 
 SUBJECT, SESSION, IMAGE, TIME = "participant_id", "session_id", "image", "acq_time"
 
 
 def read_tables(source: Path) -> list[Table]:
-    """One table, or every participant and session table of a BIDS folder."""
+    """The tables of a file, or every participant and session table of a BIDS folder."""
     if not source.is_dir():
-        return [read_table(source, [SUBJECT])]
+        sheets = read_sheets(source, [SUBJECT])
+        # A table that lists images is not joined to any other.
+        listed = len(sheets) > 1 and any(IMAGE in sheet.columns for sheet in sheets)
+        return [read_table(source, [SUBJECT, IMAGE])] if listed else sheets
     folders = subject_folders(source)
     tables = [read_table(path, [SUBJECT])] if os.path.lexists(path := source / "participants.tsv") else []
     if os.path.lexists(path := source / "sessions.tsv"):

@@ -1,6 +1,7 @@
 """The names and sidecars of the synthetic dataset. Nothing is copied from the input but what `ImageType` allows."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -28,6 +29,11 @@ _OPTIONAL = "".join(f"[_{key}-{{{key}}}]" for key in ENTITIES.values())
 _PATH_PATTERN = "sub-{subject}/{datatype}/sub-{subject}" + _OPTIONAL + "_desc-synthetic_{suffix}.json"
 _USER_TEXTS = ("Name", "License", "Acknowledgements", "HowToAcknowledge", "DatasetDOI")
 _USER_LISTS = ("Authors", "Funding", "EthicsApprovals", "ReferencesAndLinks", "Keywords")
+# Names that start with a sign and compute nothing: signs alone (+/-), a number with any unit (-1.5 SD), or words that
+# are not a cell's address (-ve, +ve control).
+_SIGNED_NAME = re.compile(
+    r"[-+][-+/ ]*|[-+](\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?[\w %]*|[-+] ?(?![A-Za-z]{1,3}\d+\b)[^\W\d][\w ]*"
+)
 
 
 def read_user_description(path: Path) -> dict[str, Any]:
@@ -43,11 +49,21 @@ def read_user_description(path: Path) -> dict[str, Any]:
 
 
 def require_writable(class_column: str, classes: Iterable[str], columns: Sequence[Column]) -> None:
-    """A model from Python may have names that participants.tsv cannot hold."""
+    """Refuse names that would break participants.tsv, or act in the program that opens it."""
     header = ["participant_id", class_column, *(column.name for column in columns)]
     texts = [*header, *classes, *(level for column in columns for level in column.levels)]
     if unfit := [text for text in texts if re.search(r'^"|[\t\n\r]|^$', text) or header.count(text) > 1]:
         raise DataError(f"participants.tsv cannot hold the name {unfit[0]!r}. Rename it, and fit the model again.")
+    if formulas := [text for text in texts if _is_formula(text)]:
+        raise DataError(
+            f"A spreadsheet would run the name {formulas[0]!r} in participants.tsv as a formula. "
+            "Rename that class, level or column, so that it starts with a letter or a digit."
+        )
+
+
+def _is_formula(text: str) -> bool:
+    text = unicodedata.normalize("NFKC", text).strip()
+    return text.startswith(("=", "@", "+", "-")) and not _SIGNED_NAME.fullmatch(text)
 
 
 def _column_name(name: str) -> str:

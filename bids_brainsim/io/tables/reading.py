@@ -9,10 +9,9 @@ from dataclasses import dataclass
 from itertools import zip_longest
 from pathlib import Path
 
-import webencodings
-
-from bids_brainsim.errors import DataError
+from bids_brainsim.errors import DataError, listing
 from bids_brainsim.io.files import read_small_file
+from bids_brainsim.io.tables.workbooks import SIGNATURES, sheets_of
 
 MOST_TITLE_LINES = 50
 # "None" is not among these: it is a common name for a class.
@@ -33,9 +32,10 @@ class Row:
     path: Path
     line: int
     cells: dict[str, str]
+    sheet: str = ""
 
     def __str__(self) -> str:
-        return f"{self.path}, line {self.line}"
+        return f"{self.path}, sheet {self.sheet!r}, row {self.line}" if self.sheet else f"{self.path}, line {self.line}"
 
 
 @dataclass(frozen=True)
@@ -45,6 +45,7 @@ class Table:
     path: Path
     columns: dict[str, str]
     rows: list[Row]
+    sheet: str = ""
 
 
 def clean(text: str) -> str:
@@ -67,20 +68,50 @@ def stated(column: Iterable[str]) -> set[str]:
 
 
 def read_table(path: Path, required: Collection[str]) -> Table:
-    """Read from the header: the line that names one of the `required` columns."""
-    try:
-        text = webencodings.decode(read_small_file(path), "utf-8", errors="strict")[0]
-    except UnicodeDecodeError:
-        raise DataError(f"{path} is not UTF-8 text. Save it as UTF-8 CSV or TSV (in Excel, 'CSV UTF-8').") from None
+    """The one table of a file. In a workbook, it is the sheet that has the most of the `required` columns."""
+    tables = read_sheets(path, required)
+    most = max(len(table.columns.keys() & required) for table in tables)
+    best = [table for table in tables if len(table.columns.keys() & required) == most]
+    if len(best) > 1:
+        raise DataError(f"{path} has several sheets that fit: {listing(one.sheet for one in best)}. Keep or show one.")
+    return best[0]
+
+
+def read_sheets(path: Path, required: Collection[str]) -> list[Table]:
+    """Every table of a text file or a workbook, from its header: the row that names one of the `required` columns."""
+    content = read_small_file(path)
+    if not content.startswith(SIGNATURES):
+        return [_text_table(path, content, required)]
+    tables = []
+    for sheet, rows in sheets_of(content, path).items():
+        widths = [_width(names, required) for names in rows[:MOST_TITLE_LINES]]
+        if any(widths):
+            # A title may hold the same words, but it names fewer columns.
+            start = widths.index(max(widths))
+            records = [(line, list(map(clean, cells))) for line, cells in enumerate(rows[start:], start + 1)]
+            tables.append(_table(path, records, sheet=sheet))
+    if not tables:
+        raise _no_header(path, required)
+    return tables
+
+
+def _text_table(path: Path, content: bytes, required: Collection[str]) -> Table:
+    from bs4.dammit import UnicodeDammit
+
+    text = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup
     lines = list(io.StringIO(text, newline=None))
     start, delimiter = _find_header(path, lines, required)
-    (_, names), *body = _records(path, lines, start, delimiter)
+    return _table(path, _records(path, lines, start, delimiter), delimiter)
+
+
+def _table(path: Path, records: Iterable[Record], delimiter: str = "", sheet: str = "") -> Table:
+    (_, names), *body = records
     keys = _keys(names)
     if repeated := [name for name, key in zip(names, keys, strict=True) if key and keys.count(key) > 1]:
         raise DataError(f"{path} has the column {repeated[0]!r} more than once. Rename or remove one.")
     body = _without_row_names([(line, cells) for line, cells in body if any(cells) and cells != names], len(keys))
-    rows = [_row(path, record, keys, delimiter) for record in body]
-    return Table(path, {key: name for key, name in zip(keys, names, strict=True) if key}, rows)
+    rows = [Row(path, record[0], _cells(path, record, keys, delimiter), sheet) for record in body]
+    return Table(path, {key: name for key, name in zip(keys, names, strict=True) if key}, rows, sheet)
 
 
 def _keys(names: list[str]) -> list[str]:
@@ -98,12 +129,20 @@ def _find_header(path: Path, lines: list[str], required: Collection[str]) -> tup
             delimiter = max(delimiters, key=lambda one: _header_width(line, one, required))
             if _header_width(line, delimiter, required) >= fewest_columns:
                 return number, delimiter
-    raise DataError(f"{path} has no header with a {' or '.join(required)} column. Add one, or check the path.")
+    raise _no_header(path, required)
+
+
+def _no_header(path: Path, required: Collection[str]) -> DataError:
+    return DataError(f"{path} has no header with a {' or '.join(required)} column. Add one, or check the path.")
 
 
 def _header_width(line: str, delimiter: str, required: Collection[str]) -> int:
-    """How many columns the line names, or 0 if none of them is required."""
     names = next(csv.reader([line[: csv.field_size_limit()]], delimiter=delimiter, skipinitialspace=True))
+    return _width(names, required)
+
+
+def _width(names: list[str], required: Collection[str]) -> int:
+    """How many columns a row names, or 0 if none of them is required."""
     keys = [key for key in _keys(names) if key]
     return len(keys) if set(keys) & set(required) else 0
 
@@ -134,15 +173,15 @@ def _without_row_names(body: list[Record], width: int) -> list[Record]:
     return body
 
 
-def _row(path: Path, record: Record, keys: list[str], delimiter: str) -> Row:
+def _cells(path: Path, record: Record, keys: list[str], delimiter: str) -> dict[str, str]:
     line, cells = record
     named, filled = [key for key in keys if key], [cell for cell in cells if cell]
     # Stray tabs shift cells. Where there is exactly one value for each column, it is clear what was meant.
     if delimiter == "\t" and len(cells) != len(keys) and len(filled) == len(named):
-        return Row(path, line, dict(zip(named, filled, strict=True)))
+        return dict(zip(named, filled, strict=True))
     if any(cells[len(keys) :]):
         raise DataError(
             f"{path}, line {line} has {len(cells)} cells, but the header has {len(keys)}. "
             "Remove the extra ones, or quote text that holds the separator."
         )
-    return Row(path, line, {key: cell for key, cell in zip_longest(keys, cells, fillvalue="") if key})
+    return {key: cell for key, cell in zip_longest(keys, cells, fillvalue="") if key}
