@@ -15,9 +15,12 @@ def sheets_of(content: bytes, path: Path) -> dict[str, list[list[str]]]:
     from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
     try:
-        book = CalamineWorkbook.from_filelike(io.BytesIO(content), load_merged_cells=False)
+        book = CalamineWorkbook.from_filelike(io.BytesIO(content))
         names = [sheet.name for sheet in book.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible]
-        sheets = {name: book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in names}
+        sheets = {
+            name: book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False)
+            for name in names
+        }
     except CalamineError as error:
         raise DataError(
             f"{path} cannot be read as a workbook ({error}). Save it again as .xlsx or CSV, without a password."
