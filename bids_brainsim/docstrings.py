@@ -37,7 +37,7 @@ reference_mask : path or image, optional
 mask : path or image, optional
     The voxels to model. By default those that are non-zero in half the scans of some class.
 frames : (float, float), optional
-    The first and last second of a dynamic scan to average.
+    The first and last second of a dynamic scan to average, counted from the injection.
 model : str, default "calibrated"
     The class model: ``"calibrated"``, or the paper's ``"mvn"``, ``"kde"`` or ``"gaussian"``.
 components : int, "auto" or "all", default "auto"

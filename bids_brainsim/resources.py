@@ -63,8 +63,10 @@ def _cgroups(controller: str) -> Iterator[Path]:
         _, controllers, group = line.split(":", 2)
         if not controllers or controller in controllers.split(","):
             own = Path(group.lstrip("/"))
+            # CentOS 7 lists `cpuacct,cpu`, but mounts `cpu,cpuacct`. A link named after each controller leads there.
+            mounts = (controllers, ",".join(sorted(controllers.split(","))), controller) if controllers else ("",)
             # A container may see its own cgroup as the root, under whatever name it is listed.
-            yield from (CGROUP_ROOT / controllers / ancestor for ancestor in (own, *own.parents))
+            yield from (CGROUP_ROOT / mount / ancestor for mount in mounts for ancestor in (own, *own.parents))
 
 
 def _text(file: Path) -> str:

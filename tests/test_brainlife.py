@@ -88,6 +88,12 @@ def test_keys_are_the_parsers_options(given, words, task):
     assert parse(made) == parse(["in", "output", "group", *words])
 
 
+def test_negative_numbers_may_have_an_exponent(task):
+    given = {"bids_dir": "in", "effect": [["A", "a.nii", -0.00001]], "frames": "-1E+1 6e2"}
+    options = parse(brainlife.command_line(given, task))
+    assert (options.effect, options.frames) == ([["A", "a.nii", "-1e-05"]], [-10, 600])
+
+
 @pytest.mark.parametrize(
     ("change", "code", "message"),
     [

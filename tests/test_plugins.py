@@ -108,6 +108,7 @@ def test_jobs_share_the_cpus_and_memory(mem_mb, workers):
         ("plugin: MultiProc\nplugin_args: {max_jobs: 0}", "`max_jobs` must be"),
         ("plugin: SLURM\nplugin_args: {sbatch_args: [-p, short]}", "`sbatch_args` must be text"),
         ("plugin: SLURM", "needs sbatch"),
+        ("plugin: Condor", "needs condor_qsub"),
     ],
 )
 def test_a_bad_file_is_refused(dataset, output, using, monkeypatch, text, words):

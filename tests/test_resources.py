@@ -40,6 +40,11 @@ CGROUPS = {
         },
         (3, 4096),
     ),
+    "CentOS 7": (
+        "3:cpuacct,cpu:/job",
+        {"cpu,cpuacct/job/cpu.cfs_quota_us": 200000, "cpu,cpuacct/job/cpu.cfs_period_us": 100000},
+        (2, HOST[1]),
+    ),
     "v1 container": ("4:memory:/docker/abc", {"memory/memory.limit_in_bytes": 2**30}, (64, 1024)),
     "v1 unlimited": (
         "4:memory:/\n3:cpu:/",

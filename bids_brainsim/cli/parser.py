@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,6 +25,11 @@ _ALIASES = {
 
 
 class Parser(argparse.ArgumentParser):
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings)
+        # Before Python 3.14, argparse takes -1e-05 for an option.
+        self._negative_number_matcher = re.compile(r"-\.?\d")
+
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message}. See {self.prog} --help.")
 
@@ -170,7 +176,7 @@ def _intensities(add: Any) -> None:
     )
     add("--reference-mask", type=path, metavar="FILE", help="the region for --normalization reference")
     add("--mask", type=path, metavar="FILE", help="the voxels to model (default: non-zero in half of a class)")
-    add("--frames", nargs=2, type=float, metavar=("START", "END"), help="the seconds of a dynamic scan to average")
+    add("--frames", nargs=2, type=float, metavar=("START", "END"), help="the seconds after injection to average")
 
 
 def _model(add: Any) -> None:

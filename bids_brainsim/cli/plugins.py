@@ -22,7 +22,7 @@ SCHEDULERS = {
     "SGE": Commands("qsub", "qdel"),
     "PBS": Commands("qsub", "qdel"),
     "LSF": Commands("bsub", "bkill"),
-    "Condor": Commands("condor_submit", "condor_rm"),
+    "Condor": Commands("condor_qsub", "condor_rm"),
     "OAR": Commands("oarsub", "oardel"),
 }
 PLUGINS = ("Linear", "MultiProc", *SCHEDULERS)
