@@ -15,7 +15,7 @@ from bids_brainsim.errors import DataError
 from bids_brainsim.io.bids.image_type import ImageType
 from bids_brainsim.io.nifti.grid import Grid, commonest_grid
 from bids_brainsim.io.nifti.packed import PackedVolume, lazy_images, stack, volume_behind
-from bids_brainsim.io.nifti.reading import finite
+from bids_brainsim.io.nifti.reading import finite, split_frames
 from bids_brainsim.io.nifti.sources import Volume, flatten, read_effect_map, read_mask, reorientation, require_weights
 from bids_brainsim.io.nifti.survey import Coverage, geometry_of
 from bids_brainsim.models.covariates.columns import CovariateTable
@@ -177,7 +177,7 @@ def cohort_data(cohort: Cohort, mask: Any, threads: int) -> CohortData:
 def as_collection(scans: Any) -> Array | list[Any]:
     """A list of paths and images, or a finite float32 (subjects, voxels) array."""
     if isinstance(scans, nib.spatialimages.SpatialImage) and len(scans.shape) == 4:
-        return list(nib.four_to_three(scans))
+        return split_frames(scans)
     single = str | os.PathLike | nib.spatialimages.SpatialImage
     if isinstance(scans, single) or not (hasattr(scans, "__len__") or hasattr(scans, "__array__")):
         raise DataError("Give the scans as a list of paths or nibabel images, or as a (subjects, voxels) array.")

@@ -111,8 +111,8 @@ class CohortReader:
 
         def look(row: int) -> tuple[Array, Array] | str:
             item, file = selection.readable[row], selection.readable[row].file
-            layout = (file.dtype.str, file.offset, file.slope, file.intercept, item.weights, item.orientation.tolist())
-            content = content_digest(file.voxel_path) if self._kept else row
+            layout = (item.weights, item.orientation.tolist())
+            content = [content_digest(part) for part in file.files.values()] if self._kept else row
             self._keys[row] = key = key_of(method, selection.grid.shape, content, layout)
             try:
                 if self._kept and (packed := self._kept.get(key)):

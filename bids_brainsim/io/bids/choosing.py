@@ -11,6 +11,7 @@ from bids_brainsim.errors import BrainSimError, DataError, NoMatchError, UsageEr
 from bids_brainsim.io.bids.finding import EMISSION_SUFFIXES, Scan, Sidecars, entity_name, tracer_key
 from bids_brainsim.io.bids.query import Query
 from bids_brainsim.io.files import read_json
+from bids_brainsim.io.nifti.formats import READABLE, split_extension
 from bids_brainsim.io.tables import ids
 from bids_brainsim.io.tables.reading import is_missing
 from bids_brainsim.progress import log
@@ -94,6 +95,9 @@ def one_kind(images: list[Scan], query: Query, sidecars: Sidecars) -> list[Scan]
     # A native-space copy has no space in its name. Only where no scan has a template is it taken as registered.
     scans = [scan for scan in scans if "space" in scan.entities] or scans
     scans = [scan for scan in scans if scan.entities["suffix"] in EMISSION_SUFFIXES] or scans
+    # Nor does a kind that is wholly in a format that cannot be read compete with one that can.
+    usable = {scan for kind in _kinds(scans, telling).values() if any(map(_is_readable, kind)) for scan in kind}
+    scans = [scan for scan in scans if scan in usable] or scans
     _refuse_mixture(scans, telling, root)
     if "space" not in filters and "space" not in scans[0].entities:
         _refuse_native(scans[0], images)
@@ -117,6 +121,10 @@ def one_listed_kind(scans: list[Scan], query: Query, sidecars: Sidecars) -> list
 
 def _entity_names(scans: list[Scan]) -> set[str]:
     return {name for scan in scans for name in scan.entities}
+
+
+def _is_readable(scan: Scan) -> bool:
+    return split_extension(scan.path.name)[1] in READABLE
 
 
 def _is_scan(entities: Mapping[str, str]) -> bool:

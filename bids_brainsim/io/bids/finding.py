@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cache
@@ -12,12 +13,14 @@ from typing import TYPE_CHECKING, Any
 
 from bids_brainsim.errors import InvalidDatasetError, MissingInputError, NoMatchError, listing
 from bids_brainsim.io.files import read_json
+from bids_brainsim.io.nifti.formats import FOREIGN, READABLE, split_extension
 from bids_brainsim.io.tables import ids
 
 if TYPE_CHECKING:
     from bids import BIDSLayout
 
-EXTENSIONS = (".nii.gz", ".nii", ".img")
+# Formats that cannot be read are found too, so that such a scan is named and not passed over.
+EXTENSIONS = (*READABLE, *FOREIGN)
 EMISSION_SUFFIXES = ("pet", "spect")
 _NOT_SEARCHED = {"derivatives", "sourcedata", "figures", "code", "log", "logs"}
 _PAIR = re.compile(r"(?:^|_)([a-zA-Z0-9]+)-([^_]+)")
@@ -111,7 +114,8 @@ class _Ignored:
             return name != "/subjects"
         path, last = f"{self.root}{name}", os.path.basename(name)
         if not os.path.isdir(path):
-            return not (found["below"] and last.startswith(f"sub-{found['subject']}_") and last.endswith(EXTENSIONS))
+            is_image = split_extension(last)[1] in EXTENSIONS
+            return not (found["below"] and last.startswith(f"sub-{found['subject']}_") and is_image)
         # pybids would enter nested datasets, follow a loop of links, and pass over an unreadable folder in silence.
         nested = found["below"] and os.path.lexists(f"{path}/dataset_description.json")
         if nested or last in _NOT_SEARCHED or last.startswith("."):
@@ -144,7 +148,11 @@ def _file_names(layout: "BIDSLayout", root: str) -> list[str]:
 
 
 def _scans(root: Path, names: list[str]) -> list[Scan]:
-    """In order of their paths. A folder that links give several names counts once."""
+    """In order of their paths. A folder that links give several names counts once, as does a converted scan."""
+    formats = defaultdict(list)
+    for name in names:
+        formats[stem_of(name)].append(split_extension(name)[1])
+    names = [name for name in names if split_extension(name)[1] == min(formats[stem_of(name)], key=EXTENSIONS.index)]
     scans: dict[tuple[int, int, str], Scan] = {}
     for name in sorted(names, key=lambda name: name.split("/")):
         path, entities = root / name[1:], entities_of(name)
@@ -160,15 +168,17 @@ def entities_of(path: str) -> dict[str, str]:
     # Clinica tells its DARTEL groups apart by folder alone.
     *folders, name = path.split("/")
     entities = pairs_of("_".join(folder for folder in folders if folder.startswith("group-")))
-    entities |= {entity_name(key): value for key, value in pairs_of(name).items()} | _parse(path, _LOCATORS)
+    entities |= {entity_name(key): value for key, value in pairs_of(name).items()} | _parse(
+        f"{stem_of(path)}.nii", _LOCATORS
+    )
     if entities.get("suffix", "").casefold() in EMISSION_SUFFIXES:
         entities["suffix"] = entities["suffix"].casefold()
     return entities
 
 
 def stem_of(name: str) -> str:
-    """An image's or a sidecar's name without its extension. Other dots stay, as in `fwhm-2.5`."""
-    return re.sub(r"(?i)\.(nii|img|hdr|json)(\.gz)?$", "", name)
+    """An image's or a sidecar's name without its extension or AFNI's view. Other dots stay, as in `fwhm-2.5`."""
+    return re.sub(r"\+(orig|acpc|tlrc)$", "", split_extension(name)[0])
 
 
 def pairs_of(name: str) -> dict[str, str]:
@@ -212,7 +222,7 @@ class Sidecars:
         for folder in self._lineage(image.parent) or [image.parent]:
             for name, pairs in self._listed(folder).get(suffix, []):
                 only_entities = len(pairs) == name.count("_")
-                if name == f"{stem}.json" or (only_entities and pairs.items() <= own):
+                if stem_of(name) == stem or (only_entities and pairs.items() <= own):
                     merged |= self._read(folder / name)
         return merged
 

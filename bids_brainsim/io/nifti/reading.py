@@ -1,10 +1,6 @@
-"""NIfTI and Analyze files in: headers first, voxels only when asked."""
+"""Image files in: headers first, voxels only when asked."""
 
-import codecs
-import gzip
-import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
 from math import prod
 from pathlib import Path
@@ -12,116 +8,107 @@ from typing import Any
 
 import nibabel as nib
 import numpy as np
-from isal import igzip, isal_zlib
+from isal import igzip
 
 from bids_brainsim.arrays import Array
-from bids_brainsim.errors import DamagedFileError, DataError
-from bids_brainsim.io.files import require_file
+from bids_brainsim.errors import DataError
+from bids_brainsim.io.nifti.formats import axes_of, files_of, load, reporting_damage, voxels_of
 from bids_brainsim.io.nifti.grid import ALIGNED, Grid
+from bids_brainsim.io.nifti.writing import as_image
 
 MAX_VOXELS = 100_000_000
 MAX_FRAMES = 1000
 MILLIMETRES = {1: 1000.0, 3: 0.001}  # by NIfTI unit code: metres, microns
-_HEADER_SIZES = {size.to_bytes(4, order) for size in (348, 540) for order in ("little", "big")}
-_READ_ERRORS: tuple[Any, ...] = (
-    EOFError,
-    ValueError,
-    OverflowError,
-    zlib.error,
-    isal_zlib.error,
-    gzip.BadGzipFile,
-    igzip.BadGzipFile,
-    nib.filebasedimages.ImageFileError,
-    nib.spatialimages.HeaderDataError,
-    nib.wrapstruct.WrapStructError,
-)
+# More than the notes that FreeSurfer keeps after the voxels.
+_TRAILER_BYTES = 2**16
 
 
 @dataclass(frozen=True, eq=False)
 class ImageFile:
-    """An image's header, and where its voxels are."""
+    """An image's header, and the files that make it up.
+
+    `proxy` says where the voxels lie if they are one plain array, as in NIfTI, Analyze and MGH. Those are streamed
+    frame by frame, and nibabel reads the other formats whole.
+    """
 
     path: Path
     grid: Grid
     n_frames: int
     is_analyze: bool
-    voxel_path: Path
-    dtype: np.dtype[Any]
-    offset: int
-    slope: float
-    intercept: float
+    files: dict[str, Path]
+    proxy: Any
 
     def read(self, weights: Sequence[float] = (1.0,)) -> Array:
         """The weighted sum of the frames, as float32. NaN and infinity count as 0."""
         total = None
-        with _reporting_damage(self.path), _open(self.voxel_path) as stream:
-            stream.seek(self.offset)
-            for weight in weights:
-                stored = np.empty(self.grid.n_voxels, self.dtype)
-                if stream.readinto(stored.view(np.uint8).data) < stored.nbytes:
-                    raise EOFError("it ends before its last voxel")
+        with reporting_damage(self.path, self.files):
+            for weight, stored in zip(weights, self._stored_frames(), strict=True):
                 if weight:
                     frame = self._scaled(stored)
                     if weight != 1:
                         frame *= weight
                     total = frame if total is None else total + frame
-            stream.read(1)  # Reaching the end of a gzip stream verifies its checksum.
         assert total is not None
         return total.reshape(self.grid.shape, order="F")
 
+    def _stored_frames(self) -> Iterator[Array]:
+        """Each is flat, the first axis fastest."""
+        if self.proxy is None:
+            frames = frames_of(load(self.path, self.files))
+            yield from (frames[..., number].flatten("F") for number in range(self.n_frames))
+            return
+        with _open(self.files["image"]) as stream:
+            stream.seek(self.proxy.offset)
+            for _ in range(self.n_frames):
+                stored = np.empty(self.grid.n_voxels, self.proxy.dtype)
+                if stream.readinto(stored.view(np.uint8).data) < stored.nbytes:
+                    raise EOFError("it ends before its last voxel")
+                yield stored
+            stream.read(_TRAILER_BYTES)  # Reaching the end of a gzip stream verifies its checksum.
+
     def _scaled(self, stored: Array) -> Array:
-        if (self.slope, self.intercept) == (1, 0):
+        slope, intercept = (1, 0) if self.proxy is None else (float(self.proxy.slope), float(self.proxy.inter))
+        if (slope, intercept) == (1, 0):
             return finite(stored)
-        values = stored * np.float64(self.slope) + self.intercept
-        if self.dtype.kind != "f":
+        values = stored * np.float64(slope) + intercept
+        if stored.dtype.kind != "f":
             # With an intercept no stored integer means exactly 0, so the background comes back slightly off it.
-            values[np.abs(values) <= abs(self.slope) / 2] = 0
+            values[np.abs(values) <= abs(slope) / 2] = 0
         return finite(values)
 
 
 def open_image(path: Path) -> ImageFile:
     """Read and check a header."""
-    require_file(path)
-    for suffix, other in ((".hdr", ".img"), (".img", ".hdr")):
-        if path.suffix == suffix:
-            require_file(path.with_suffix(other))
-    with _reporting_damage(path):
-        image = _load(path)
-    if not isinstance(image, nib.AnalyzeImage):
-        raise DataError(f"{path} is neither NIfTI nor Analyze. Convert it to NIfTI.")
-    grid = grid_of(image, str(path))
-    proxy: Any = image.dataobj
-    return ImageFile(
-        path,
-        grid,
-        prod(image.shape[3:]),
-        not isinstance(image, nib.Nifti1Pair),
-        Path(proxy.file_like),
-        proxy.dtype,
-        proxy.offset,
-        float(proxy.slope),
-        float(proxy.inter),
-    )
+    files = files_of(path)
+    image = load(path, files)
+    grid, voxels = grid_of(image, str(path)), voxels_of(image)
+    is_analyze = isinstance(image, nib.AnalyzeImage) and not isinstance(image, nib.Nifti1Pair)
+    proxy = voxels if type(voxels) is nib.arrayproxy.ArrayProxy else None
+    return ImageFile(path, grid, count_frames(image), is_analyze, files, proxy)
 
 
-def _load(path: Path) -> Any:
-    try:
-        return nib.load(path)
-    except Exception as error:
-        # SPM keeps an Analyze image's orientation in a MATLAB file, whose reader raises errors of many types.
-        if path.suffix in (".hdr", ".img") and (matrix := path.with_suffix(".mat")).exists():
-            raise DamagedFileError(
-                f"{path} or {matrix.name} cannot be read ({error}). Copy both again, or convert the image to NIfTI."
-            ) from None
-        raise
+def count_frames(image: Any) -> int:
+    return prod(int(image.shape[axis]) for axis in axes_of(image)[3:])
 
 
-def grid_of(image: Any, name: str) -> Grid:
+def frames_of(image: Any) -> Array:
+    """The voxels of a nibabel image, as (x, y, z, frames)."""
+    voxels = np.asanyarray(voxels_of(image)).transpose(axes_of(image))
+    return voxels.reshape(*voxels.shape[:3], -1)
+
+
+def split_frames(image: Any) -> list[Any]:
+    """A 3D image for each frame."""
+    grid, frames = grid_of(image, "The 4D image", most_frames=np.inf), frames_of(image)
+    return [as_image(frames[..., number].astype(np.float32, copy=False), grid) for number in range(frames.shape[3])]
+
+
+def grid_of(image: Any, name: str, most_frames: float = MAX_FRAMES) -> Grid:
     """The checked grid of a nibabel image."""
-    shape = tuple(int(n) for n in image.shape)
+    shape = tuple(int(image.shape[axis]) for axis in axes_of(image))
     if len(shape) < 3 or prod(shape[4:]) != 1 or min(shape) < 1 or image.get_data_dtype().kind not in "fiu":
         raise DataError(f"{name} is not a 3D or 4D image of real numbers (shape {shape}). Use a volume.")
-    if prod(shape[:3]) > MAX_VOXELS or prod(shape[3:]) > MAX_FRAMES:
+    if prod(shape[:3]) > MAX_VOXELS or prod(shape[3:]) > most_frames:
         raise DataError(
             f"{name} has shape {shape}, past the limit of {MAX_VOXELS:,} voxels and {MAX_FRAMES:,} frames. "
             "Check its header, or resample it."
@@ -148,27 +135,4 @@ def finite(values: Array) -> Array:
 
 
 def _open(path: Path) -> Any:
-    return igzip.open(path) if path.suffix.lower() == ".gz" else nib.openers.ImageOpener(str(path))
-
-
-@contextmanager
-def _reporting_damage(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except DamagedFileError:
-        raise
-    except _READ_ERRORS as error:
-        with path.open("rb") as file:
-            first = file.read(200)
-        start = first.removeprefix(codecs.BOM_UTF8).lstrip().lower()
-        if start.startswith((b"<!doctype", b"<html", b"<?xml", b"<head")):
-            cause = "is a web page (HTML) saved under an image's name. Download the image again"
-        elif start.startswith((b"/annex/objects", b"version https://git-lfs")) or b".git/annex/objects" in start:
-            cause = "is a pointer to content that is not here. Fetch it with `datalad get` or `git lfs pull`"
-        elif start.startswith(b"\x1f\x8b") and path.suffix == ".nii":
-            cause = "is compressed but not named so. Rename it to .nii.gz"
-        elif path.suffix == ".gz" and first[:4] in _HEADER_SIZES:
-            cause = "is not compressed, though named so. Remove .gz from its name"
-        else:
-            cause = f"is cut short, damaged or not an image ({' '.join(str(error).split())}). Copy it again"
-        raise DamagedFileError(f"{path} {cause}.") from None
+    return igzip.open(path) if path.suffix.lower() in (".gz", ".mgz") else nib.openers.ImageOpener(str(path))

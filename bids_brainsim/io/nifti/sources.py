@@ -2,7 +2,6 @@
 
 import os
 import warnings
-from math import prod
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,7 @@ import numpy as np
 from bids_brainsim.arrays import Array
 from bids_brainsim.errors import DataError
 from bids_brainsim.io.nifti.grid import Grid
-from bids_brainsim.io.nifti.reading import finite, grid_of, open_image
+from bids_brainsim.io.nifti.reading import count_frames, finite, frames_of, grid_of, open_image
 
 # Interpolation may leave a probability map just outside 0 to 1.
 PROBABILITY_RANGE = (-0.2, 1.2)
@@ -30,10 +29,10 @@ class Volume:
             self.name, self.grid, n_frames = str(source), file.grid, file.n_frames
             self.read = lambda: file.read()
         elif isinstance(source, nib.spatialimages.SpatialImage):
-            self.name, self.grid, n_frames = name, grid_of(source, name), prod(source.shape[3:])
-            self.read = lambda: finite(np.asanyarray(source.dataobj)).reshape(self.grid.shape)
+            self.name, self.grid, n_frames = name, grid_of(source, name), count_frames(source)
+            self.read = lambda: finite(frames_of(source)).reshape(self.grid.shape)
         else:
-            raise DataError(f"{name} is a {type(source).__name__}. Give a path or a nibabel image.")
+            raise DataError(f"{name} is a {type(source).__name__}. Give a path or a nibabel image of a volume.")
         if n_frames != 1:
             raise DataError(f"{self.name} has {n_frames} frames. Give one 3D volume.")
 

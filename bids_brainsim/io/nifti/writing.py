@@ -16,10 +16,18 @@ from bids_brainsim.io.nifti.grid import Grid
 def as_image(volume: Any, grid: Grid) -> nib.Nifti1Image:
     """An image whose header holds the grid and nothing else."""
     image = nib.Nifti1Image(volume, grid.affine)
-    image.set_qform(grid.affine, grid.code)
+    image.set_qform(grid.affine, _qform_code(grid))
     image.set_sform(grid.affine, grid.code)
     image.header.set_xyzt_units("mm", "sec")
     return image
+
+
+@lru_cache(maxsize=1)
+def _qform_code(grid: Grid) -> int:
+    """A qform cannot hold a shear. Where it would misplace voxels, it is marked as unknown."""
+    header = nib.Nifti1Header()
+    header.set_qform(grid.affine)
+    return 0 if Grid(grid.shape, header.get_qform()).reorientation_to(grid) is None else grid.code
 
 
 def write_volume(path: Path, volume: Array, grid: Grid) -> None:
