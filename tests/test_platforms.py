@@ -47,7 +47,7 @@ def test_an_invocation_of_every_input_sets_every_option(tmp_path):
     command = bosh(tmp_path, "exec", "simulate", DESCRIPTOR, "-i", json.dumps(invocation)).splitlines()[1]
     words = shlex.split(command)[1:]
     assert parse(words).seed == 7
-    assert parse(words).effects == [["7", "7", "7"]] * REPEATS
+    assert parse(words).effect == [["7", "7", "7"]] * REPEATS
     options = [action.option_strings for action in build_parser()._actions if action.option_strings]
     assert [names[-1] for names in options if not set(names) & set(words)] == ["--help", "--version"]
 
