@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import LABELS, SIDECAR, images_in, participants, save, snapshot, synthesize, volumes
+from support import LABELS, SIDECAR, images_in, participants, save, sidecars_in, snapshot, synthesize, volumes
 
 from bids_brainsim.cli import brainlife
 from bids_brainsim.cli.parser import parse
@@ -64,6 +64,17 @@ def test_loose_files_give_the_same_images_as_a_dataset(config, task, dataset, ou
     assert run(config | QUICK)[0] == 0
     synthesize(dataset, output)
     np.testing.assert_allclose(images_in(task / "output"), images_in(output), atol=1e-5)
+
+
+def test_an_inputs_meta_is_its_sidecar(config, task, capsys):
+    for image, item in zip(config["images"], config["_inputs"][1:], strict=True):
+        Path(image).with_name("pet.json").unlink()
+        item["meta"] |= {"Units": "SUVR", "TracerName": "FDG"}
+    config["_inputs"][1]["meta"]["TracerName"] = "PIB"
+    assert run(config | QUICK)[0] == 64
+    assert "--tracer-label PIB" in capsys.readouterr().err
+    assert run(config | QUICK | {"tracer_label": "FDG"})[0] == 0
+    assert sidecars_in(task / "output")[0].items() >= {"Units": "SUVR", "TracerName": "FDG"}.items()
 
 
 def test_a_dataset_can_stand_in_for_the_images(task, dataset, capsys):

@@ -8,12 +8,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from bids_brainsim.errors import BrainSimError, DataError, NoMatchError, UsageError, listing
-from bids_brainsim.io.bids.finding import EMISSION_SUFFIXES, Scan, Sidecars, entity_name, tracer_key
+from bids_brainsim.io.bids.finding import EMISSION_SUFFIXES, TRACER_SUFFIXES, Scan, entity_name, spelling
 from bids_brainsim.io.bids.query import Query
+from bids_brainsim.io.bids.sidecars import Sidecars
+from bids_brainsim.io.bids.tracers import tracer_key
 from bids_brainsim.io.files import read_json
 from bids_brainsim.io.nifti.formats import READABLE, split_extension
 from bids_brainsim.io.tables import ids
-from bids_brainsim.io.tables.reading import is_missing
 from bids_brainsim.progress import log
 
 ANY = "*"
@@ -21,6 +22,8 @@ ANY = "*"
 _SHORT_NAMES = {"description": "desc", "resolution": "res"}
 NATIVE_SPACES = {"t1w", "t2w", "anat", "acpc", "pet", "petref", "boldref", "aslref", "asl", "func", "sbref", "dwi"}
 NATIVE_SPACES |= {"fsnative", "native", "individual", "orig", "scanner", "subject", "session", "run"}
+# Pipelines whose images are native unless their names have a space.
+_PREPS = {"smriprep", "fmriprep", "petprep", "aslprep", "qsiprep", "nibabies"}
 MOST_CHOICES = 20
 _NOT_OF_THE_KIND = {"subject", "session", "run", "datatype"}
 # A filter that lists several values of these pools them. They describe the scanner, not the quantity.
@@ -76,15 +79,11 @@ def _allowed(name: str, value: str | None, wanted: Sequence[str | None]) -> bool
     return ANY in wanted or spelling(name, value) in {spelling(name, one) for one in wanted if one is not None}
 
 
-def spelling(name: str, value: str) -> str:
-    """Equal for values of the entity `name` that mean the same."""
-    return tracer_key(value) if name == "tracer" else ids.loose(value)
-
-
 def one_kind(images: list[Scan], query: Query, sidecars: Sidecars) -> list[Scan]:
     """The scans of the single kind that the filters leave of a tree's images."""
     root, filters = query.bids_dir, filters_of(query)
-    scans = _with_sidecar_tracers([image for image in images if _is_scan(image.entities)], sidecars, filters)
+    scans = [image for image in images if _is_scan(image.entities)]
+    scans = _with_sidecar_tracers(scans, sidecars, filters, TRACER_SUFFIXES)
     if not scans:
         nested = [path.parent for path in sorted(root.glob("derivatives/*/dataset_description.json"))]
         remedy = f"Try {listing(nested)}" if nested else "List other layouts in the image column of --labels"
@@ -100,7 +99,7 @@ def one_kind(images: list[Scan], query: Query, sidecars: Sidecars) -> list[Scan]
     scans = [scan for scan in scans if scan in usable] or scans
     _refuse_mixture(scans, telling, root)
     if "space" not in filters and "space" not in scans[0].entities:
-        _refuse_native(scans[0], images)
+        _refuse_native(scans[0], images, root)
         log.info("The scans' names give no space. They are taken to be registered.")
     _refuse_twins(scans)
     return scans
@@ -114,6 +113,8 @@ def one_listed_kind(scans: list[Scan], query: Query, sidecars: Sidecars) -> list
     descriptive = {"suffix"} | (set(_OPTIONS) - _entity_names(scans))
     filters = {name: values for name, values in filters_of(query).items() if name not in descriptive}
     scans = _matching(scans, filters, _OF_A_LISTED_KIND, query.labels)
+    # Beside a space, a cohort is part of the template's name.
+    _refuse_mixture([scan for scan in scans if {"space", "cohort"} <= scan.entities.keys()], {"cohort"}, query.labels)
     for name in sorted(_OF_A_LISTED_KIND):
         _refuse_mixture([scan for scan in scans if name in scan.entities], {name}, query.labels)
     return scans
@@ -136,21 +137,28 @@ def _is_scan(entities: Mapping[str, str]) -> bool:
     return not (auxiliary or surface or space in NATIVE_SPACES)
 
 
-def _with_sidecar_tracers(scans: list[Scan], sidecars: Sidecars, filters: Filters) -> list[Scan]:
-    """Where names give no tracer, but sidecars differ in it or a filter asks, take it from `TracerName`."""
+def _with_sidecar_tracers(
+    scans: list[Scan], sidecars: Sidecars, filters: Filters, suffixes: Collection[str] = ()
+) -> list[Scan]:
+    """Where names give no tracer, but sidecars differ in it or a filter asks, take it from `TracerName`.
+
+    Only scans with one of `suffixes` are looked up, if any are given.
+    """
     asked = any(filters.get("tracer", ()))
     named = {}
     for scan in scans:
-        if "tracer" not in scan.entities and scan.entities.get("suffix") in EMISSION_SUFFIXES:
+        if "tracer" not in scan.entities and (not suffixes or scan.entities["suffix"] in suffixes):
             try:
-                name = str(sidecars.of(scan.path).get("TracerName") or "")
+                name = sidecars.tracer_of(scan)
             except BrainSimError:
                 if asked:
                     raise
                 continue  # It is reported with the other faults, if this scan is chosen.
-            if not is_missing(name):
+            if name:
                 named[scan] = re.sub("[^a-zA-Z0-9]", "", name)
-    if not asked and len({tracer_key(name) for name in named.values()}) < 2:
+    # In a tree, a name with a tracer is of another kind than one without anyway.
+    in_names = [scan.entities["tracer"] for scan in scans if "tracer" in scan.entities and not suffixes]
+    if not asked and len(set(map(tracer_key, [*named.values(), *in_names]))) < 2:
         return scans
     return [replace(s, entities={**s.entities, "tracer": named[s]}) if s in named else s for s in scans]
 
@@ -196,13 +204,27 @@ def _choices(kinds: Mapping[frozenset[tuple[str, str]], list[Scan]]) -> str:
     return "\n".join(lines)
 
 
-def _refuse_native(scan: Scan, images: list[Scan]) -> None:
-    """A scan without a space, in a tree with a pipeline's reference images, was never registered."""
-    if any(image.entities["suffix"] in ("petref", "aslref", "boldref") for image in images):
+def _refuse_native(scan: Scan, images: list[Scan], root: Path) -> None:
+    """A scan without a space was never registered if it comes from a pipeline that names its templates."""
+    suffix = scan.entities["suffix"]
+    has_references = any(image.entities["suffix"] in ("petref", "aslref", "boldref") for image in images)
+    # Those of sMRIPrep lie beside the transforms to its templates, or beside their registered copies.
+    has_copies = suffix not in EMISSION_SUFFIXES and any(
+        image.entities["suffix"] == suffix and "space" in image.entities for image in images
+    )
+    if has_references or has_copies or any(scan.path.parent.glob("*_from-T[12]w_to-*_xfm.*")) or _is_from_prep(root):
         raise NoMatchError(
             f"{scan.path} and its like are in native space. Run the pipeline with a template as its output "
             "space, or pass --space none if they are registered."
         )
+
+
+def _is_from_prep(root: Path) -> bool:
+    try:
+        name = read_json(root / "dataset_description.json")["GeneratedBy"][0]["Name"]
+    except (ValueError, LookupError, TypeError):
+        return False
+    return str(name).casefold() in _PREPS
 
 
 def _refuse_twins(scans: list[Scan]) -> None:

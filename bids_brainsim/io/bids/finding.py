@@ -1,4 +1,4 @@
-"""Finding the images of a tree with pybids, the entities in their names, and their sidecars."""
+"""Finding the images of a tree with pybids, and the entities in their names."""
 
 import os
 import re
@@ -12,6 +12,7 @@ from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 from bids_brainsim.errors import InvalidDatasetError, MissingInputError, NoMatchError, listing
+from bids_brainsim.io.bids.tracers import tracer_key
 from bids_brainsim.io.files import read_json
 from bids_brainsim.io.nifti.formats import FOREIGN, READABLE, split_extension
 from bids_brainsim.io.tables import ids
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
 # Formats that cannot be read are found too, so that such a scan is named and not passed over.
 EXTENSIONS = (*READABLE, *FOREIGN)
 EMISSION_SUFFIXES = ("pet", "spect")
+# Images of a tracer: those, and the parameter maps that are made from them.
+TRACER_SUFFIXES = (*EMISSION_SUFFIXES, "mimap")
 _NOT_SEARCHED = {"derivatives", "sourcedata", "figures", "code", "log", "logs"}
 _PAIR = re.compile(r"(?:^|_)([a-zA-Z0-9]+)-([^_]+)")
 _IN_SUBJECT = re.compile(r"(?P<folder>(/subjects)?/sub-(?P<subject>[^/]*))(?P<below>/.*)?")
@@ -203,48 +206,6 @@ def _entities() -> dict[str, Any]:
     return {**Config.load("bids").entities, **Config.load("derivatives").entities}
 
 
-class Sidecars:
-    """Reads each folder and each file of the datasets at `roots` once.
-
-    pybids' metadata index is of no use here: it aborts on one byte-order mark or dangling link, even of another image.
-    """
-
-    def __init__(self, roots: Collection[Path]) -> None:
-        self.roots = set(roots)
-        self._read = cache(read_json)
-        self._listed = cache(_sidecars_by_suffix)
-
-    def of(self, image: Path) -> dict[str, Any]:
-        """What applies to `image`. Nearer and more specific files win."""
-        stem = stem_of(image.name)
-        own, suffix = pairs_of(stem).items(), stem.rpartition("_")[2]
-        merged: dict[str, Any] = {}
-        for folder in self._lineage(image.parent) or [image.parent]:
-            for name, pairs in self._listed(folder).get(suffix, []):
-                only_entities = len(pairs) == name.count("_")
-                if stem_of(name) == stem or (only_entities and pairs.items() <= own):
-                    merged |= self._read(folder / name)
-        return merged
-
-    def _lineage(self, folder: Path) -> list[Path]:
-        """The folders from the nearest root down to `folder`; none if it is outside the datasets."""
-        if folder in self.roots:
-            return [folder]
-        above = self._lineage(folder.parent) if folder.name else []
-        return above and [*above, folder]
-
-
-def _sidecars_by_suffix(folder: Path) -> dict[str, list[tuple[str, dict[str, str]]]]:
-    found: dict[str, list[tuple[str, dict[str, str]]]] = {}
-    for name in sorted(os.listdir(folder) if folder.is_dir() else [], key=lambda name: (name.count("_"), name)):
-        if name.endswith(".json") and not name.startswith("."):
-            found.setdefault(stem_of(name).rpartition("_")[2], []).append((name, pairs_of(name)))
-    return found
-
-
-def tracer_key(name: object) -> str:
-    """One spelling of a tracer: `[18F]FDG`, `18FFDG` and `fluorodeoxyglucose` all give `fdg`."""
-    letters = re.sub(r"[^a-z0-9]", "", str(name).casefold())
-    nuclide = "(?:18f|f18|11c|c11|123i|i123|99mtc|tc99m)"
-    key = re.sub(f"^{nuclide}|{nuclide}$", "", letters) or letters
-    return "fdg" if "deoxyglucose" in key or letters == "18fdg" else key
+def spelling(name: str, value: str) -> str:
+    """Equal for values of the entity `name` that mean the same."""
+    return tracer_key(value) if name == "tracer" else ids.loose(value)

@@ -1,5 +1,6 @@
 """What all the scans have in common: the only metadata about them that the output repeats."""
 
+import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -8,13 +9,19 @@ from typing import Any
 from bids_brainsim.errors import DataError
 from bids_brainsim.io.bids.finding import EMISSION_SUFFIXES, Scan
 from bids_brainsim.io.bids.query import Query
+from bids_brainsim.io.bids.units import ARBITRARY, SUVR, UNSTATED, units_key, units_of
 from bids_brainsim.io.nifti.intensity import UNITS
-from bids_brainsim.io.tables.reading import is_missing
 
 # pybids' names and file-name keys of the entities that the output keeps, in the schema's order.
-ENTITIES = {"task": "task", "tracer": "trc", "space": "space", "res": "res", "label": "label", "stat": "stat"}
-ENTITIES |= {"meas": "meas", "param": "param"}
-METADATA = ("Modality", "TracerName", "TracerRadionuclide", "SkullStripped")
+ENTITIES = {"task": "task", "tracer": "trc", "space": "space", "cohort": "cohort", "res": "res", "label": "label"}
+ENTITIES |= {"stat": "stat", "meas": "meas", "param": "param"}
+METADATA = ("Modality", "TracerName", "TracerRadionuclide", "SkullStripped", "SpatialReference")
+# Any other reference may be a real person's image, or a place on the user's own machines.
+_PUBLIC_TEMPLATE = re.compile(
+    r"https?://(templateflow\.s3\.amazonaws\.com|github\.com/templateflow|(www\.)?(templateflow\.org|bic\.mni\.mcgill\.ca))"
+    r"/[\w./+-]*"
+)
+_BRAIN_MASK = re.compile(r"(?i)(?<![a-z])(?<!non.)(?<!not.)brain[_-]?mask|(?<![a-z])mask[_-]?brain(?![a-z])")
 UNKNOWN_SUFFIX = "map"
 _MODALITIES = {"PT": "pet", "PET": "pet", "NM": "spect"}
 _DATATYPES = {"pet": "pet", "spect": "pet", "mimap": "pet", "cbf": "perf", "statmap": "func", "FA": "dwi"}
@@ -38,7 +45,15 @@ def image_type_of(
     for key, option in (("trc", query.tracer_label), ("space", query.space)):
         if option and _is_label(option) and option.casefold() != "none":
             entities[key] = entities[key] or option
+    if not entities["space"]:
+        entities["cohort"] = None  # It is not a template's.
     metadata = {key: _shared(sidecar.get(key) for sidecar in sidecars) for key in METADATA}
+    if not _PUBLIC_TEMPLATE.fullmatch(str(metadata["SpatialReference"])):
+        metadata["SpatialReference"] = None
+    if _is_brain_masked(scans, query):
+        metadata["SkullStripped"] = True
+    elif query.mask is not None and not metadata["SkullStripped"]:
+        metadata["SkullStripped"] = None  # The mask may have done what the source did not.
     suffix = _suffix(_shared_entity(scans, "suffix"), query.suffix, metadata["Modality"])
     normalization, units = _intensities(scans, sidecars, suffix, query.normalization)
     return ImageType(
@@ -60,7 +75,7 @@ def _suffix(named: str | None, option: str | None, modality: object) -> str:
 
 
 def _is_label(text: str) -> bool:
-    return text.isascii() and text.isalnum()
+    return bool(re.fullmatch(r"[a-zA-Z0-9][a-zA-Z0-9+]*", text))
 
 
 def _shared_entity(scans: Sequence[Scan], name: str) -> str | None:
@@ -73,11 +88,10 @@ def _shared(values: Iterable[Any]) -> Any:
     return first if all(value == first for value in rest) else None
 
 
-def _units(scan: Scan, sidecar: Mapping[str, Any]) -> str:
-    units = str(sidecar.get("Units") or "").strip()
-    if "suvr" in scan.entities or "suvr" in units.casefold():
-        return "SUVR"
-    return "n/a" if is_missing(units) or units.casefold() == "unknown" else units
+def _is_brain_masked(scans: Sequence[Scan], query: Query) -> bool:
+    """Whether a name says so: that of --mask, or Clinica's `mask-brain`."""
+    mask = os.path.basename(query.mask) if isinstance(query.mask, str | os.PathLike) else ""
+    return _shared_entity(scans, "mask") == "brain" or bool(_BRAIN_MASK.search(mask))
 
 
 def _intensities(
@@ -86,18 +100,19 @@ def _intensities(
     """The normalization that `auto` stands for, and the units that result."""
     examples: dict[str, tuple[str, Scan]] = {}
     for scan, sidecar in zip(scans, sidecars, strict=True):
-        units = _units(scan, sidecar)
-        examples.setdefault(re.sub(r"[\s/]", "", units.casefold().replace("/cc", "/ml")), (units, scan))
+        units = units_of(scan, sidecar)
+        examples.setdefault(units_key(units), (units, scan))
+    has_suvr = units_key(SUVR) in examples
     if normalization == "auto":
-        normalization = "max" if suffix in EMISSION_SUFFIXES and "suvr" not in examples else "none"
+        normalization = "max" if suffix in EMISSION_SUFFIXES and not has_suvr else "none"
     if normalization != "none":
         return normalization, UNITS[normalization]
     # Beside SUVR, a scan that states no units may well be in becquerels.
-    stated = [example for example in examples.values() if example[0] != "n/a" or "suvr" in examples]
+    stated = [example for example in examples.values() if example[0] != UNSTATED or has_suvr]
     if len(stated) > 1:
         (units, scan), (other_units, other) = stated[:2]
         raise DataError(
             f"Units are mixed: {scan.path} is in {units}, but {other.path} in {other_units}. "
             "Convert them, or pass --normalization max, mean or reference."
         )
-    return normalization, stated[0][0] if stated else "arbitrary"
+    return normalization, stated[0][0] if stated else ARBITRARY

@@ -1,5 +1,6 @@
 """From a query to a checked list of scans, reading tables, sidecars and headers but no scan's voxels."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -10,9 +11,11 @@ from bids_brainsim.arrays import Array
 from bids_brainsim.errors import BrainSimError, DataError, UsageError, listing, refuse_unusable
 from bids_brainsim.io.bids import choosing, classes, finding, frames, records
 from bids_brainsim.io.bids.covariates import covariate_keys, covariates_of
-from bids_brainsim.io.bids.finding import Scan, Sidecars
+from bids_brainsim.io.bids.decay import Decay
+from bids_brainsim.io.bids.finding import Scan
 from bids_brainsim.io.bids.image_type import ImageType, image_type_of
 from bids_brainsim.io.bids.query import Query
+from bids_brainsim.io.bids.sidecars import Sidecars
 from bids_brainsim.io.nifti.grid import Grid, commonest_grid
 from bids_brainsim.io.nifti.reading import ImageFile, open_image
 from bids_brainsim.io.nifti.sources import read_mask, reorientation
@@ -30,7 +33,7 @@ _NO_GRID = Grid((1, 1, 1), np.eye(4))
 
 @dataclass(frozen=True, eq=False)
 class CheckedScan:
-    """A scan whose header is in order: how to average its frames and turn it onto the cohort's grid."""
+    """A scan whose header is in order: how to weigh its frames, decay included, and turn it onto the cohort's grid."""
 
     scan: Scan
     file: ImageFile
@@ -57,7 +60,7 @@ def select(query: Query, with_classes: bool = True, layout: "BIDSLayout | None" 
     A user's `layout`, whose root is `query.bids_dir`, limits the scans to those that it indexes.
     """
     finding.require_folder(query.bids_dir)
-    sidecars = Sidecars(finding.dataset_roots(query.bids_dir, layout))
+    sidecars = Sidecars(finding.dataset_roots(query.bids_dir, layout), query)
     scans, class_column, keys = _scans(query, sidecars, with_classes, layout)
     covariates = covariates_of(scans, keys, query.labels or query.bids_dir) if keys else None
     if len(scans) > MAX_SCANS:
@@ -66,7 +69,8 @@ def select(query: Query, with_classes: bool = True, layout: "BIDSLayout | None" 
     opened: dict[Scan, tuple[ImageFile, Mapping[str, Any]]] = {}
     for scan in scans:
         try:
-            opened[scan] = open_image(scan.path), sidecars.of(scan.path)
+            file = open_image(scan.path)
+            opened[scan] = file, sidecars.of(scan, file.n_frames)
         except BrainSimError as error:
             faults[scan] = error
     if not opened and not with_classes:
@@ -75,7 +79,8 @@ def select(query: Query, with_classes: bool = True, layout: "BIDSLayout | None" 
     if not opened:
         refuse_unusable([str(fault) for fault in faults.values()])
     grid = commonest_grid([file.grid for file, _ in opened.values()])
-    readable, misfits = _fitted(opened, grid, query.frames)
+    kind = image_type_of(list(opened), [sidecar for _, sidecar in opened.values()], query, class_column)
+    readable, misfits = _fitted(opened, grid, kind, query.frames)
     faults |= misfits
     # Damaged files wait, to be reported with those that only reading the voxels will find.
     if with_classes and any(type(fault) is DataError for fault in faults.values()):
@@ -86,7 +91,7 @@ def select(query: Query, with_classes: bool = True, layout: "BIDSLayout | None" 
         readable,
         [(scan, str(fault)) for scan, fault in faults.items()],
         grid,
-        image_type_of(list(opened), [sidecar for _, sidecar in opened.values()], query, class_column),
+        kind,
         read_mask(query.reference_mask, grid) if query.reference_mask else None,
         read_mask(query.mask, grid) if query.mask else None,
         covariates,
@@ -132,26 +137,44 @@ def _warn_of_absent(wanted: Sequence[str], present: set[str], prefix: str, optio
 
 
 def _fitted(
-    opened: Mapping[Scan, tuple[ImageFile, Mapping[str, Any]]], grid: Grid, wanted: frames.Window | None
+    opened: Mapping[Scan, tuple[ImageFile, Mapping[str, Any]]],
+    grid: Grid,
+    kind: ImageType,
+    wanted: frames.Window | None,
 ) -> tuple[list[CheckedScan], dict[Scan, BrainSimError]]:
     """The scans that fit the cohort's grid and frame times, and what is wrong with the others."""
     readable = []
     windows: dict[str, frames.Window] = {}
     misfits: dict[Scan, BrainSimError] = {}
+    decay, corrected = Decay({scan: sidecar for scan, (_, sidecar) in opened.items()}, kind), []
     for scan, (file, sidecar) in opened.items():
         name = str(scan.path)
         try:
             weights, window = frames.averaging(name, file.n_frames, sidecar, wanted)
+            if (factors := decay.factors(scan, file.n_frames)) is not None:
+                weights = tuple((factors * weights).tolist())
+                corrected.append(scan.path.name)
             readable.append(CheckedScan(scan, file, weights, reorientation(name, file.grid, grid)))
             windows |= {name: window} if window else {}
         except BrainSimError as error:
             misfits[scan] = error
     if wanted and not windows and not misfits:
         raise UsageError("--frames needs scans with frame times, but none has them. Leave it out.")
-    # Static scans alone are taken as they are: their clocks often start at the scan, not at the injection.
+    if corrected:
+        log.info("Scans corrected for decay to the injection: %d (%s).", len(corrected), listing(corrected, 3))
+    clocked = {str(scan.path) for scan, (_, sidecar) in opened.items() if frames.injection_start(sidecar) is not None}
     if wanted or any(item.file.n_frames > 1 for item in readable):
         if untimed := [item.scan.path.name for item in readable if str(item.scan.path) not in windows]:
             log.warning("3D scans without frame times, used as they are: %d (%s).", len(untimed), listing(untimed, 3))
+        if unclocked := [os.path.basename(name) for name in windows if name not in clocked]:
+            log.warning(
+                "Scans without InjectionStart, whose frame times are taken to count from the injection: %d (%s).",
+                len(unclocked),
+                listing(unclocked, 3),
+            )
         odd = frames.odd_windows(windows)
-        misfits |= {scan: DataError(odd[str(scan.path)]) for scan in opened if str(scan.path) in odd}
+    else:
+        # A static scan's clock often starts at the scan, so its time says nothing without that of the injection.
+        odd = frames.odd_static_windows({name: window for name, window in windows.items() if name in clocked})
+    misfits |= {scan: DataError(odd[str(scan.path)]) for scan in opened if str(scan.path) in odd}
     return [item for item in readable if item.scan not in misfits], misfits

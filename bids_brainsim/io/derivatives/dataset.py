@@ -11,6 +11,7 @@ from typing import Any
 from bids_brainsim.arrays import Array
 from bids_brainsim.errors import DataError, UsageError, listing
 from bids_brainsim.io.bids.image_type import ENTITIES, ImageType
+from bids_brainsim.io.derivatives.space import is_skull_stripped, spatial_reference
 from bids_brainsim.io.files import read_json, write_json, write_tsv
 from bids_brainsim.io.nifti.grid import Grid
 from bids_brainsim.io.nifti.writing import write_volume
@@ -169,7 +170,8 @@ class Derivatives:
 
     @property
     def _standard_entities(self) -> tuple[str, ...] | None:
-        return _STANDARD.get((self.kind.datatype, self._suffix))
+        """None for names that BIDS does not define. It has no place for a template's cohort in a subject's file."""
+        return None if "cohort" in self.kind.entities else _STANDARD.get((self.kind.datatype, self._suffix))
 
     @cached_property
     def _entities(self) -> dict[str, str]:
@@ -188,14 +190,15 @@ class Derivatives:
     @cached_property
     def _common_sidecar(self) -> dict[str, Any]:
         sizes = " x ".join(f"{size:g}" for size in self.grid.voxel_sizes.round(3))
+        first = self._sidecar_template.replace("sub-*", self.participant(0))
         return {
             "Description": "A synthetic image, drawn from a model of a cohort. It is not a scan of any person.",
-            "SkullStripped": False,
             **self.kind.metadata,
+            "SkullStripped": is_skull_stripped(self.kind, self.cohort_model.geometry.mask.T, self.grid),
             **({"Modality": "NM"} if self.kind.suffix == "spect" else {}),
             **({"TaskName": self._entities["task"]} if "task" in self._entities else {}),
             **({"Resolution": f"{sizes} mm"} if "res" in self._entities else {}),
-            "SpatialReference": "orig",
+            "SpatialReference": spatial_reference(self.kind, first.replace(".json", ".nii.gz")),
             "Units": self.kind.units,
             "Synthetic": True,
             "Model": self.cohort_model.config.model,

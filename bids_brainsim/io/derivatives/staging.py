@@ -30,7 +30,7 @@ _LEAVING, _LEFT, _REPLACED = "leaving", "left", "replaced"
 _IGNORED = {HIDDEN, ".git", ".datalad", ".gitattributes", ".DS_Store", "lost+found"}
 _OWN_ENTRY = re.compile(r"sub-synth\d+|docs|code|README|participants\.(tsv|json)|\.bidsignore")
 _OWN_FILE = re.compile(
-    r"(sub-synth\d+)/\w+/\1_([\w-]+_)?desc-synthetic_[^_]+\.(json|nii\.gz)|code/settings\.json|(.*/)?\.DS_Store"
+    r"(sub-synth\d+)/\w+/\1_([\w+-]+_)?desc-synthetic_[^_]+\.(json|nii\.gz)|code/settings\.json|(.*/)?\.DS_Store"
     r"|docs/(report\.html|evaluation\.json|methods\.md|truth/[^/]+\.nii\.gz)"
     r"|README|participants\.(tsv|json)|\.bidsignore"
 )
