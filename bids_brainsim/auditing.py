@@ -48,7 +48,8 @@ def audit(simulator: BrainSimulator, cohort: Cohort, *, experiments: bool = Fals
     same_scans = (real.classes, tuple(real.class_sizes)) == (model.classes, model.class_sizes)
     if not same_scans or not np.array_equal(real.geometry.mask, model.geometry.mask):
         raise DataError("These are not the scans that the simulator was fitted to. For others, use `evaluate`.")
-    if (real.covariates.columns if real.covariates else ()) != model.columns:
+    given = real.covariates.columns if real.covariates else ()
+    if [(one.name, one.levels) for one in given] != [(one.name, one.levels) for one in model.columns]:
         raise DataError("The cohort must have the covariates that the simulator was fitted with, and no others.")
     refitter = Refitter(model.config, partial(DiskMatrix, folder=data.spill) if data.spill else in_memory)
     evaluation = holdout.audit(real, refitter.for_audit(model), rng)

@@ -18,7 +18,8 @@ from bids_brainsim.io.nifti.packed import PackedVolume, lazy_images, stack, volu
 from bids_brainsim.io.nifti.reading import finite, split_frames
 from bids_brainsim.io.nifti.sources import Volume, flatten, read_effect_map, read_mask, reorientation, require_weights
 from bids_brainsim.io.nifti.survey import Coverage, geometry_of
-from bids_brainsim.models.covariates.columns import CovariateTable
+from bids_brainsim.io.tables.data_frames import covariate_cells
+from bids_brainsim.models.covariates.inference import covariate_table
 from bids_brainsim.models.training import ONE_CLASS, TrainingSet
 from bids_brainsim.numerics.geometry import Geometry
 from bids_brainsim.numerics.matrix import ScanMatrix
@@ -40,7 +41,7 @@ class Cohort:
         The class of each scan.
     groups : array of shape (subjects,), optional
         The person of each real scan.
-    covariates : dict of arrays, optional
+    covariates : data frame or dict of arrays, optional
         A column of values for each covariate.
     """
 
@@ -167,10 +168,10 @@ def cohort_data(cohort: Cohort, mask: Any, threads: int) -> CohortData:
     if cohort.covariates is not None and cohort.covariates is data.covariates:
         table = data.training.covariates
     elif cohort.covariates is not None:
-        cells, places = text_columns(cohort.covariates, "covariates")
+        cells, places, sources = covariate_cells(cohort.covariates)
         if len(places) != len(scans):
             raise DataError(f"There are {len(scans)} scans, but {len(places)} rows of covariates. Give one for each.")
-        table = CovariateTable.of(cells, labels, places if cohort.groups is None else people)
+        table = covariate_table(cells, labels, places if cohort.groups is None else people, sources)
     return replace(data, training=replace(data.training, covariates=table))
 
 
@@ -190,15 +191,6 @@ def as_collection(scans: Any) -> Array | list[Any]:
         return finite(check_array(scans, ensure_all_finite=False, ensure_min_samples=2, input_name="the scans"))
     except ValueError as error:
         raise DataError(f"An array of scans must hold numbers as (subjects, voxels). {error}") from None
-
-
-def text_columns(table: Any, what: str) -> tuple[dict[str, list[str]], list[str]]:
-    """A data frame or a dict of columns as text, with "" for a missing value; and a name for each row."""
-    columns = {str(name): np.asarray(values) for name, values in table.items()} if hasattr(table, "items") else {}
-    shapes = {values.shape for values in columns.values()}
-    if len(shapes) != 1 or len(shape := shapes.pop()) != 1:
-        raise DataError(f"Give the {what} as a data frame, or as a dict of columns of one length.")
-    return {name: _texts(values) for name, values in columns.items()}, [f"row {row}" for row in range(shape[0])]
 
 
 def _texts(values: Array) -> list[str]:

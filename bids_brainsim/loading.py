@@ -20,6 +20,7 @@ from bids_brainsim.io.nifti.intensity import normalized
 from bids_brainsim.io.nifti.packed import PackedVolume, lazy_images
 from bids_brainsim.io.nifti.sources import flatten
 from bids_brainsim.io.nifti.survey import Coverage, duplicates, poorly_correlated
+from bids_brainsim.io.tables.data_frames import real_columns
 from bids_brainsim.io.tables.reading import column_key
 from bids_brainsim.io.work_folder import FolderStore, SpoolStore, Store, content_digest, key_of, work_store
 from bids_brainsim.models.config import ModelConfig
@@ -189,9 +190,9 @@ class CohortReader:
         return Cohort(images, np.array(labels), np.array(people), data.covariates)
 
     def _covariates(self) -> dict[str, Array] | None:
-        """A type that the user declared stays on the name, so that `fit` reads the column the same way."""
+        """What the user or a sidecar declared stays on the name or the type, so that `fit` reads a column alike."""
         declared = {column_key(name): f":{kind}" for name, kind in map(split_type, self.query.covariates) if kind}
-        shown = self.selection.covariates.shown() if self.selection.covariates else {}
+        shown = real_columns(self.selection.covariates) if self.selection.covariates else {}
         return {name + declared.get(column_key(name), ""): values for name, values in shown.items()} or None
 
     def _normalized(self, row: int) -> PackedVolume:

@@ -11,13 +11,14 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from bids_brainsim.arrays import Array
-from bids_brainsim.cohort import Cohort, ScanFormat, cohort_data, text_columns
+from bids_brainsim.cohort import Cohort, ScanFormat, cohort_data
 from bids_brainsim.docstrings import fill_doc
 from bids_brainsim.errors import UsageError
 from bids_brainsim.evaluation.maps import ReportMaps
 from bids_brainsim.evaluation.results import Evaluation
 from bids_brainsim.io.bids.covariates import read_design
 from bids_brainsim.io.model_file.archive import SavedModel
+from bids_brainsim.io.tables.data_frames import text_columns, typed_columns
 from bids_brainsim.io.tables.reading import clean
 from bids_brainsim.models.config import ModelConfig
 from bids_brainsim.models.covariates.columns import Column, split_type
@@ -132,13 +133,15 @@ class BrainSimulator(BaseEstimator):
         Returns
         -------
         Cohort
-            Images, or an array if the simulator was fitted to one, with their labels and any covariates.
+            Images, or an array if the simulator was fitted to one, with their labels. Any covariates have the
+            types that `fit` was given.
         """
         sampler = self.sampler(build(Order, locals() | {"effect": effects, "seed": random_state}))
         names, covariates = sampler.table()
         label_of = dict(zip(self.cohort_model_.classes, self._saved.labels, strict=True))
         labels = np.array([label_of[name] for name in names], self.classes_.dtype)
-        return Cohort(self.format_.restore(sampler.matrix(self.threads)), labels, covariates=covariates or None)
+        covariates = typed_columns(self.cohort_model_.columns, covariates)
+        return Cohort(self.format_.restore(sampler.matrix(self.threads)), labels, covariates=covariates)
 
     def save(self, path: StrPath) -> None:
         """Write the fit and its audit as one file that holds no person's row. A pickle does hold real voxels.

@@ -21,8 +21,8 @@ from orders_support import (
 from support import images_in, participants, refusal, sidecars_in, snapshot, synthesize, validator_issues
 
 from bids_brainsim import BrainSimError, BrainSimulator, load_cohort
-from bids_brainsim.models.covariates.columns import CovariateTable
-from bids_brainsim.models.covariates.conditioning import CovariateDistribution
+from bids_brainsim.models.covariates.distribution import CovariateDistribution
+from bids_brainsim.models.covariates.inference import covariate_table
 from bids_brainsim.models.registry import MODELS
 from bids_brainsim.settings import Order
 
@@ -55,7 +55,7 @@ def regressed(images, labels, covariates):
 def table_of(**cells):
     n = len(next(iter(cells.values())))
     text = {name: [str(cell) for cell in own] for name, own in cells.items()}
-    return CovariateTable.of(text, ["AD", "NOR"] * (n // 2), [f"person {number}" for number in range(n)])
+    return covariate_table(text, ["AD", "NOR"] * (n // 2), [f"person {number}" for number in range(n)])
 
 
 @pytest.mark.parametrize("model", MODELS)
@@ -94,17 +94,22 @@ def test_drawn_covariates_keep_their_distribution_and_correlations(drawn):
     assert (synthetic.std() / real.std()).between(0.9, 1.1).all()
 
 
-def test_no_real_row_is_copied(drawn):
+def test_real_rows_recur_only_by_chance(drawn):
+    """No more often than the rows of another cohort do."""
     real, synthetic = drawn
-    assert real.merge(synthetic).empty
-    assert not set(real["age"]) & set(synthetic["age"])
+    labels, covariates = people(1400, seed=1)
+    chance = len(real.merge(pd.DataFrame({"group": labels, **covariates})))
+    assert len(real.merge(synthetic)) <= chance + 3 * np.sqrt(2 * chance + 1)
     assert synthetic["age"].between(5 * (real["age"].min() // 5), -5 * (-real["age"].max() // 5)).all()
 
 
 def test_a_level_that_a_part_of_the_cohort_lacks_is_not_drawn_for_it():
     table = table_of(site=list("AABBCC" * 4))
     rows = np.flatnonzero(table.values[:, 0] != 1)
-    distribution, rng = CovariateDistribution.fit(table.subset(rows), rows % 2, 2), np.random.default_rng(0)
+    distribution, rng = (
+        CovariateDistribution.fit(table.subset(rows), ("AD", "NOR"), rows % 2, rows),
+        np.random.default_rng(0),
+    )
     assert {distribution.draw(0, rng)[0] for _ in range(50)} == {0, 2}
 
 
@@ -216,12 +221,13 @@ def test_a_design_excludes_a_number(source, output, tmp_path):
 @pytest.mark.parametrize(
     ("cells", "code", "words"),
     [
-        (["89+", *range(60, 83)], 65, ["sub-real001", "'89+', not a number", "x:categorical"]),
-        ([*range(60, 83), "n/a"], 65, ["x is missing for sub-real024"]),
+        (["7O", *range(60, 83)], 65, ["sub-real001", "'7O', not a number", "x:categorical"]),
+        ([99, 99, *range(50, 92, 2), 90], 65, ["sub-real001, sub-real002: x is 99", "x:numeric"]),
+        (["n/a"] * 24, 64, ["too few values"]),
         (["1,450", *range(1300, 1323)], 65, ["ambiguous"]),
         (["old", "new"] * 12, 65, ["x is confounded with the class:"]),
         (2020 - people(24)[1]["age"], 65, ["x is confounded with the class and age together"]),
-        (list("aabb" * 5 + "aabc"), 65, ["Fewer than 3 people have x 'c'"]),
+        (list("a" * 23 + "c"), 65, ["Fewer than 3 people have x 'c'"]),
         (list("aabb" * 3 + "AAbb" * 3), 65, ["both 'A' and 'a'"]),
         ([5] * 24, 64, ["same for everyone"]),
     ],
@@ -243,7 +249,6 @@ def test_a_column_that_cannot_be_a_covariate(source, output, name):
     [
         ({"age": [70, 71]}, "2 rows of covariates"),
         (np.zeros((24, 2)), "data frame"),
-        ({"age": [*range(23), np.nan]}, "missing for row 23"),
         ({"age": [*range(23), np.inf]}, "not a number"),
         ({"age": range(24), "age:numeric": range(24)}, "given twice"),
     ],

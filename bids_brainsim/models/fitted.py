@@ -70,7 +70,7 @@ class CohortModel:
         """A sentence on each thing in the scans that the fit left out of the images."""
         names = listing(self.conditioning.without_effect if self.conditioning else [], 30)
         idle = [f"No effect beyond chance was found for {names}, so none is in the images."] if names else []
-        return self.model.dropped() + idle
+        return self.model.dropped() + idle + [sentence for column in self.columns for sentence in column.gaps()]
 
     def warnings(self) -> list[str]:
         """Every warning on the fit. They follow from the state, so a saved model has them too."""

@@ -50,8 +50,9 @@ class Design:
                 f"It needs exactly the class and the model's covariates: {listing(names, 30)}. "
                 "Add or remove columns, or fit with other --covariates."
             )
-        values = np.column_stack([column.parse(cells[column.name], places) for column in wanted])
-        return cls(wanted[0].shown(values[:, 0]), values[:, 1:])
+        labels = wanted[0].shown(wanted[0].parse(cells[class_column], places))
+        values = [column.parse(cells[column.name], places, labels.tolist()) for column in columns]
+        return cls(labels, np.reshape(values, (len(columns), len(places))).T)
 
     def counts(self, classes: Iterable[str]) -> dict[str, int]:
         return {name: int((self.names == name).sum()) for name in classes}

@@ -7,8 +7,10 @@ from bids_brainsim.errors import DataError, UsageError, listing
 from bids_brainsim.io.bids.classes import CLASS_COLUMNS, refuse_lookalikes
 from bids_brainsim.io.bids.finding import Scan
 from bids_brainsim.io.bids.records import IMAGE, SESSION, SUBJECT, TIME
-from bids_brainsim.io.tables.reading import column_key, read_table, stated
+from bids_brainsim.io.tables.reading import blanked, column_key, read_table
+from bids_brainsim.io.tables.sidecars import declarations
 from bids_brainsim.models.covariates.columns import Column, CovariateTable, split_type
+from bids_brainsim.models.covariates.inference import covariate_table
 from bids_brainsim.sampling.request import Design
 
 
@@ -26,12 +28,19 @@ def covariate_keys(
     return keys
 
 
-def covariates_of(scans: Sequence[Scan], keys: Mapping[str, str], source: object) -> CovariateTable:
-    cells = {name: _blanked([scan.cells[key] for scan in scans]) for key, name in keys.items()}
+def covariates_of(
+    scans: Sequence[Scan], keys: Mapping[str, str], source: object, tables: Sequence[Path]
+) -> CovariateTable:
+    """The scans' covariates, read as the sidecars of the `tables` declare them."""
+    declared = declarations(tables, {scan.subject for scan in scans})
+    sources = {name: declared[key] for key, name in keys.items() if key in declared}
+    cells = {name: blanked([scan.cells[key] for scan in scans]) for key, name in keys.items()}
     try:
         for name, own in cells.items():
             refuse_lookalikes(sorted({cell for cell in own if cell[:1].isalpha()}), name)
-        return CovariateTable.of(cells, [scan.label for scan in scans], [f"sub-{scan.subject}" for scan in scans])
+        return covariate_table(
+            cells, [scan.label for scan in scans], [f"sub-{scan.subject}" for scan in scans], sources
+        )
     except DataError as error:
         raise DataError(f"{source}: {error}") from None
 
@@ -42,14 +51,8 @@ def read_design(path: Path, class_column: str, classes: Sequence[str], columns: 
     table = read_table(path, list(dict.fromkeys([*known, *CLASS_COLUMNS])))
     levels = {column_key(column.name): column.levels for column in columns}
     cells = {
-        known.get(key, name): _blanked([row.cells[key] for row in table.rows], levels.get(key, classes))
+        known.get(key, name): blanked([row.cells[key] for row in table.rows], levels.get(key, classes))
         for key, name in table.columns.items()
         if key != SUBJECT
     }
     return Design.of(cells, [str(row) for row in table.rows], class_column, classes, columns)
-
-
-def _blanked(cells: list[str], known: Sequence[str] = ()) -> list[str]:
-    """With "" for every spelling of missing."""
-    values = stated(cells) | set(known)
-    return [cell if cell in values else "" for cell in cells]

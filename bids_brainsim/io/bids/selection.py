@@ -61,8 +61,7 @@ def select(query: Query, with_classes: bool = True, layout: "BIDSLayout | None" 
     """
     finding.require_folder(query.bids_dir)
     sidecars = Sidecars(finding.dataset_roots(query.bids_dir, layout), query)
-    scans, class_column, keys = _scans(query, sidecars, with_classes, layout)
-    covariates = covariates_of(scans, keys, query.labels or query.bids_dir) if keys else None
+    scans, class_column, covariates = _scans(query, sidecars, with_classes, layout)
     if len(scans) > MAX_SCANS:
         raise DataError(f"{len(scans):,} scans match, past the limit of {MAX_SCANS:,}. Select fewer.")
     faults: dict[Scan, BrainSimError] = {}
@@ -100,8 +99,8 @@ def select(query: Query, with_classes: bool = True, layout: "BIDSLayout | None" 
 
 def _scans(
     query: Query, sidecars: Sidecars, with_classes: bool, layout: "BIDSLayout | None"
-) -> tuple[list[Scan], str, dict[str, str]]:
-    """The scans, the name of the class column, and the covariates' names by key."""
+) -> tuple[list[Scan], str, CovariateTable | None]:
+    """The scans, the name of the class column, and the covariates."""
     root, source = query.bids_dir, query.labels or query.bids_dir
     tables = [] if source.is_dir() else records.read_tables(source)
     listed = bool(tables) and records.IMAGE in tables[0].columns
@@ -116,9 +115,9 @@ def _scans(
     _warn_of_absent(query.session_label, {scan.session or "" for scan in scans}, "ses", "--session-label")
     one_class = (query.label_column or "").casefold() == "none"
     if not with_classes:
-        return scans, "", {}
+        return scans, "", None
     if one_class and not query.covariates:
-        return classes.labelled(scans, None, query), classes.CLASS_COLUMNS[0], {}
+        return classes.labelled(scans, None, query), classes.CLASS_COLUMNS[0], None
     tables = tables or records.read_tables(source)
     where = tables[0].path if len(tables) == 1 else source
     columns = {key: name for table in reversed(tables) for key, name in table.columns.items()}
@@ -127,7 +126,8 @@ def _scans(
     if not listed:
         scans = records.joined(scans, tables, [*filter(None, [column]), *keys], query.participant_label)
     name = columns[column] if column else classes.unused_class_column(keys)
-    return classes.labelled(scans, column, query), name, keys
+    scans = classes.labelled(scans, column, query)
+    return scans, name, covariates_of(scans, keys, source, [table.path for table in tables]) if keys else None
 
 
 def _warn_of_absent(wanted: Sequence[str], present: set[str], prefix: str, option: str) -> None:

@@ -15,7 +15,7 @@ from bids_brainsim.io.derivatives.space import is_skull_stripped, spatial_refere
 from bids_brainsim.io.files import read_json, write_json, write_tsv
 from bids_brainsim.io.nifti.grid import Grid
 from bids_brainsim.io.nifti.writing import write_volume
-from bids_brainsim.models.covariates.columns import Column, written
+from bids_brainsim.models.covariates.columns import Column, meaning, written
 from bids_brainsim.models.fitted import CohortModel
 from bids_brainsim.sampling.sampler import Sampler
 from bids_brainsim.version import __version__
@@ -72,6 +72,14 @@ def _column_name(name: str) -> str:
     return name.lower() if name == "Description" else name
 
 
+def _described(column: Column) -> dict[str, Any]:
+    """A covariate's entry in participants.json."""
+    given = column.source.described
+    levels = {level: given.get(meaning(level)) or f"{column.name} {level}" for level in column.levels}
+    entry = {"Description": f"The synthetic subject's {column.name}", "Levels": levels, "Units": column.source.units}
+    return {key: value for key, value in entry.items() if value}
+
+
 def truth_path(number: int) -> str:
     return f"docs/truth/effect-{number + 1}.nii.gz"
 
@@ -116,8 +124,7 @@ class Derivatives:
             _column_name(self.kind.class_column): {"Description": "The class that it was drawn for", "Levels": levels},
         }
         for column in self.cohort_model.columns:
-            own = {"Levels": {level: f"{column.name} {level}" for level in column.levels}} if column.levels else {}
-            described[_column_name(column.name)] = {"Description": f"The synthetic subject's {column.name}", **own}
+            described[_column_name(column.name)] = _described(column)
         cells = (
             map(self.participant, range(len(names))),
             names,

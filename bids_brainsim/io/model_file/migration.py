@@ -18,8 +18,23 @@ _CONSTANTS: dict[str, State] = {
     "Limits": {"knee": 0.7, "peak_share": 0.03},
     "Copula": {"z_limit": 4.5},
     "KernelDensity": {"z_limit": 4.5},
-    "Column": {"coded_range": 4},
-    "CovariateDistribution": {"class_weight": 10.0},
+    "Column": {
+        "coded_range": 4,
+        "step": 1,
+        "origin": 0,
+        "skipped": 10,
+        "scale": [],
+        "absent": [],
+        "n_missing": 0,
+        "source.levels": [],
+        "source.descriptions": [],
+        "source.units": "",
+        "source.dtype": "",
+        "source.scalar": "",
+        "source.ordered": False,
+        "source.in_frame": False,
+    },
+    "CovariateDistribution": {"class_weight": 10.0, "exclusions": [], "orderings": [], "attempts": 1},
     "Texture": {
         "patch_mm": 12.0,
         "field_cutoff": 1.3,
@@ -50,6 +65,9 @@ def from_version_1(header: Mapping[str, Any], arrays: State) -> tuple[State, Sta
             for number, item in enumerate(node):
                 add(item, f"{key}.{number}")
         elif isinstance(node, dict) and "type" in node:
+            if node["type"] == "Column":
+                # Numbers were drawn with one decimal more than the real ones, and that decimal was never 0.
+                node = node | {"decimals": node["decimals"] + 1}
             for name, part in (node | _CONSTANTS.get(node["type"], {})).items():
                 if name != "type":
                     add(part, key_within(key, _KEYS.get(name, name)))

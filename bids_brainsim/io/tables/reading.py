@@ -67,6 +67,12 @@ def stated(column: Iterable[str]) -> set[str]:
     return {value for value in values if not is_missing(value) or (value == "-" and "+" in values)}
 
 
+def blanked(cells: list[str], known: Iterable[str] = ()) -> list[str]:
+    """With "" for every spelling of missing that is not among the `known` values."""
+    values = stated(cells) | set(known)
+    return [cell if cell in values else "" for cell in cells]
+
+
 def read_table(path: Path, required: Collection[str]) -> Table:
     """The one table of a file. In a workbook, it is the sheet that has the most of the `required` columns."""
     tables = read_sheets(path, required)
