@@ -187,6 +187,12 @@ def test_a_design_needs_no_covariates_and_one_class_needs_no_column(source, outp
     assert [row["age"] for row in participants(output)] == ["66", "71"]
 
 
+def test_a_design_may_be_a_workbook(source, output, tmp_path):
+    pd.DataFrame({"Group": ["NOR", "AD"], "age": [66.0, 71.5]}).to_excel(tmp_path / "a.xlsx", startrow=2, index=False)
+    synthesize(source, output, "--covariates", "age", "--design", tmp_path / "a.xlsx")
+    assert [(row["group"], row["age"]) for row in participants(output)] == [("NOR", "66"), ("AD", "71.5")]
+
+
 def test_a_design_may_use_any_level(output, tmp_path):
     source = dataset_with_covariates(tmp_path / "in", amyloid=list("++-" * 8), cdr=[0.0] * 12 + [1.0] * 12)
     design = write_table(tmp_path / "design.tsv", "group,amyloid,cdr", "AD,-,1")

@@ -9,6 +9,7 @@ from orders_support import AGE_SLOPE, FRONT, blob, cohort, dataset_with_covariat
 from support import participants, refusal, snapshot, synthesize
 
 from bids_brainsim import BrainSimulator, load_cohort
+from bids_brainsim.errors import DataError
 from bids_brainsim.io.tables.data_frames import covariate_cells
 from bids_brainsim.models.covariates.columns import CovariateTable
 from bids_brainsim.models.covariates.distribution import CovariateDistribution
@@ -71,6 +72,7 @@ def test_what_is_no_measurement_is_a_gap(odd, usual, caplog):
         [99, 99, 99, *range(80, 130, 2)],
         [99, 99, 97, 88, *range(62, 96)],
         [-4, -3, -2, -1, -1, 0, 0, 0, 1, 1, 2, 3] * 3,
+        [-3, -1, 0, 0, 1, 2, 3, 3] * 3,
         [-1, -1, 1, 1] * 6,
         [-1, -1, 0, 0, 1, 1] * 6,
         [0, 0, 3, 3, 6, 6, 9, 9] * 3,
@@ -98,6 +100,24 @@ def test_a_value_that_is_extreme_for_its_class_does_not_widen_it(rng):
 
 def test_a_value_at_a_limit_is_that_limit():
     assert read(x=["89+", ">88", "< 60", *AGES]).values[:3, 0].tolist() == [89, 88, 60]
+
+
+@pytest.mark.parametrize(
+    ("cells", "values"),
+    [
+        (["1,637,200", "950,300", "1,200,000"], [1637200, 950300, 1200000]),
+        (["1.637.200", "950.300", "1.200.000,5"], [1637200, 950300, 1200000.5]),
+        (["1 637", "950", "1 200,5"], [1637, 950, 1200.5]),
+        (["\u22121.5", "0.25", "-1"], [-1.5, 0.25, -1]),
+    ],
+)
+def test_formatted_numbers(cells, values):
+    assert read(**{"x:numeric": cells * 4}).values[:3, 0].tolist() == values
+
+
+def test_a_point_that_may_separate_thousands_is_refused():
+    with pytest.raises(DataError, match=r"row 1: the point in x '1\.200'"):
+        read(x=["950", "1.200", "870", "1.050", "640"] * 2)
 
 
 def test_gaps_keep_the_spread_and_the_correlation(rng):

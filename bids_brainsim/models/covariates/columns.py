@@ -119,7 +119,7 @@ class Column:
                 if cell and meaning(cell) not in positions:
                     raise DataError(f"{place}: {self.name} has no level {cell!r}. Use {listing(self.levels, 30)}.")
             return np.array([positions.get(meaning(cell), np.nan) for cell in cells], float)
-        values = numbers_in(self.name, cells, places)
+        values = numbers_in(self.name, plain_numbers(cells), places)
         for value, place in zip(values, places, strict=True):
             if value < self.low or value > self.high:
                 raise DataError(
@@ -228,6 +228,16 @@ def meaning(cell: str) -> float | str:
     return float(cell.replace(",", ".")) if _NUMBER.fullmatch(cell) else cell
 
 
+def plain_numbers(cells: Sequence[str]) -> list[str]:
+    """With a plain minus sign, and without a separator of thousands that some cell shows to be one."""
+    cells = [re.sub(r"^[\u2212\u2013](?=[\d.,]+$)", "-", cell) for cell in cells]
+    for separator in " '\u2019,.":
+        grouped = re.compile(rf"[-+]?[1-9]\d{{0,2}}([{separator}]\d{{3}})+((?![{separator}])[.,]\d+)?")
+        if any(grouped.fullmatch(cell) and not _NUMBER.fullmatch(cell) for cell in cells):
+            return [cell.replace(separator, "") if grouped.fullmatch(cell) else cell for cell in cells]
+    return cells
+
+
 def numbers_in(name: str, cells: Sequence[str], places: Sequence[str], remedy: str = "") -> Array:
     """The cells as numbers, with NaN for an empty one."""
     for cell, place in zip(cells, places, strict=True):
@@ -237,4 +247,9 @@ def numbers_in(name: str, cells: Sequence[str], places: Sequence[str], remedy: s
     commas = [(cell, place) for cell, place in zip(cells, places, strict=True) if "," in cell]
     if commas and all(re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", cell) for cell, _ in commas):
         raise DataError(f"{commas[0][1]}: the comma in {name} {commas[0][0]!r} is ambiguous. Use a decimal point only.")
+    # So is a point, unless the column reads like 950 and 1.200.
+    points = [(cell, place) for cell, place in zip(cells, places, strict=True) if "." in cell]
+    hundreds = {cell for cell in cells if re.fullmatch(r"[1-8]\d\d", cell)}
+    if points and len(hundreds) > 1 and all(re.fullmatch(r"[1-9]\.\d{3}", cell) for cell, _ in points):
+        raise DataError(f"{points[0][1]}: the point in {name} {points[0][0]!r} may separate thousands. Remove it.")
     return np.array([meaning(cell) if cell else np.nan for cell in cells])

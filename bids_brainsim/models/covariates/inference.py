@@ -18,6 +18,7 @@ from bids_brainsim.models.covariates.columns import (
     meaning,
     numbers_in,
     own_contrasts,
+    plain_numbers,
     split_type,
 )
 from bids_brainsim.models.training import FEWEST_PEOPLE
@@ -85,7 +86,11 @@ class _ColumnReader:
         self, typed_name: str, cells: Sequence[str], labels: Sequence[str], people: Sequence[str], source: Source
     ) -> None:
         self.name, self.declared = split_type(typed_name)
-        self.cells, self.labels, self.people = np.array(cells, object), np.array(labels), np.array(people)
+        self.cells, self.labels, self.people = (
+            np.array(plain_numbers(cells), object),
+            np.array(labels),
+            np.array(people),
+        )
         self.source, self.reasons = source, np.full(len(cells), "no value", object)
 
     def read(self) -> tuple[Column, Array]:

@@ -53,12 +53,14 @@ def unknown_codes(name: str, values: Array, identifiers: bool) -> tuple[list[flo
     rest = values[~np.isin(values, suspects)]
     if not len(rest):
         return [], []
+    # -2 and -3 are seldom codes: they count down from zero, or mirror a short run of positive numbers.
+    small_changes = {-1, -2, -3} <= set(distinct) or (bool({-2, -3} & set(distinct)) and rest.max() <= HIGHEST_POINT)
     verdicts: dict[float, bool | None] = {}
     # From the inside outwards, so that the ages 88 and 97 vouch for 99.
     for value in sorted(suspects, key=lambda value: abs(value - np.median(rest))):
         count = int((values == value).sum())
         if value < 0:
-            signed = rest.min() < 0 or bool(_SIGNED_NAME.search(name)) or {-1, -2, -3} <= set(distinct)
+            signed = rest.min() < 0 or small_changes or bool(_SIGNED_NAME.search(name))
             verdicts[value] = _is_negative_code(value, count, rest, signed)
         else:
             verdicts[value] = _is_high_code(value, count, rest) if _is_nines(value) or not identifiers else False
