@@ -43,7 +43,7 @@ def audit(simulator: BrainSimulator, cohort: Cohort, *, experiments: bool = Fals
         The figures and the verdicts. Printing it gives the verdicts.
     """
     sampler, model = simulator.sampler(), simulator.cohort_model_
-    data = cohort_data(cohort, simulator.mask, simulator.threads)
+    data = cohort_data(cohort, simulator.mask, simulator.threads, warn=False)
     real, rng = data.training, np.random.default_rng(simulator.seed_)
     same_scans = (real.classes, tuple(real.class_sizes)) == (model.classes, model.class_sizes)
     if not same_scans or not np.array_equal(real.geometry.mask, model.geometry.mask):
@@ -106,17 +106,23 @@ def evaluate(
     labels = np.concatenate([np.asarray(part.labels).astype(str) for part in parts])
     data = cohort_data(Cohort(images, labels, np.array(_people(parts))), mask, threads)
     real = data.training
-    members, *unseen = np.split(np.arange(len(real)), np.cumsum([len(one) for one in collections])[:-1])
+    part = np.repeat(np.arange(len(parts)), [len(one) for one in collections])[data.rows]
+    members, *unseen = (np.flatnonzero(part == number) for number in range(len(parts)))
+    # Someone whom the generator saw under another id is not unseen.
+    unseen = [rows[~np.isin(real.people[rows], real.people[members])] for rows in unseen]
+    too_few = Evaluation(reason=f"It takes two groups of {FEWEST_UNSEEN // 2} people that the generator never saw.")
+    if not all(map(len, unseen)):
+        return too_few
     outsiders, known = halves(real, unseen[0], rng) if reference is None else map(rng.permutation, unseen)
-    fewest = FEWEST_UNSEEN // 2
-    if min(count_people(real.people[rows]) for rows in (outsiders, known)) < fewest:
-        return Evaluation(reason=f"It takes two groups of {fewest} people that the generator never saw.")
+    if min(count_people(real.people[rows]) for rows in (outsiders, known)) < FEWEST_UNSEEN // 2:
+        return too_few
     names = np.asarray(synthetic.labels).astype(str)
-    if unknown := set(names.tolist()) - set(labels[members].tolist()):
+    if unknown := set(names.tolist()) - set(labels[data.rows][members].tolist()):
         raise DataError(f"The synthetic class {listing(sorted(unknown))} is not among the training classes.")
     if len(names) < FEWEST_UNSEEN or count_people(real.people[members]) < FEWEST_PEOPLE:
         raise DataError(f"Give at least {FEWEST_UNSEEN} synthetic scans, and {FEWEST_PEOPLE} people for training.")
-    scans = ScanMatrix(data.format.rows(drawn, threads), threads)
+    scans = real.where_measured(ScanMatrix(data.format.rows(drawn, threads), threads))
+    real = replace(real, scans=real.where_measured(real.scans))
     pool = GramPool.from_voxels(real, scans, np.searchsorted(real.classes, names))
     comparison = Comparison(real, scans, pool, members, outsiders, known)
     try:

@@ -17,13 +17,19 @@ from bids_brainsim.io.nifti.grid import Grid, commonest_grid
 from bids_brainsim.io.nifti.packed import PackedVolume, lazy_images, stack, volume_behind
 from bids_brainsim.io.nifti.reading import finite, split_frames
 from bids_brainsim.io.nifti.sources import Volume, flatten, read_effect_map, read_mask, reorientation, require_weights
-from bids_brainsim.io.nifti.survey import Coverage, geometry_of
+from bids_brainsim.io.nifti.survey import Coverage, whole_grid
 from bids_brainsim.io.tables.data_frames import covariate_cells
+from bids_brainsim.models.covariates.columns import CovariateTable
 from bids_brainsim.models.covariates.inference import covariate_table
-from bids_brainsim.models.training import ONE_CLASS, TrainingSet
+from bids_brainsim.models.training import FEWEST_PEOPLE, ONE_CLASS, TrainingSet
 from bids_brainsim.numerics.geometry import Geometry
 from bids_brainsim.numerics.matrix import ScanMatrix
+from bids_brainsim.numerics.statistics import count_people
 from bids_brainsim.parallel import thread_map
+from bids_brainsim.sampling.guard import spread_sample
+from bids_brainsim.screening.sample import Sample
+from bids_brainsim.screening.verdicts import Verdicts
+from bids_brainsim.tidying import Intensities, Repair, Tidier, refuse_labels
 
 # The voxel size assumed for an array that comes without a mask: about that of a PET scan's resolution.
 UNKNOWN_MM = 4.0
@@ -105,7 +111,7 @@ class ScanFormat:
 
 @dataclass(frozen=True, eq=False)
 class CohortData:
-    """A cohort as models see it. The fields after `format` are known only to `load_cohort`.
+    """A cohort as models see it. `rows` are those of the given scans that stayed; later fields are from `load_cohort`.
 
     `options` are the reading options that the output records, and `covariates` the columns that the user was handed.
     `spill` is the folder for matrices that memory cannot hold.
@@ -113,40 +119,32 @@ class CohortData:
 
     training: TrainingSet
     format: ScanFormat
+    rows: Array
     image_type: ImageType | None = None
     options: Mapping[str, Any] = field(default_factory=dict)
     covariates: Any = None
     spill: Path | None = None
-
-    @classmethod
-    def from_volumes(
-        cls,
-        volume: Callable[[int], PackedVolume],
-        labels: Sequence[str],
-        people: Sequence[str],
-        grid: Grid,
-        mask: Array,
-        threads: int,
-        spill: Path | None = None,
-    ) -> "CohortData":
-        scans, nonnegative = stack(volume, len(labels), mask, threads, spill)
-        geometry = geometry_of(mask, grid)
-        return cls(
-            TrainingSet.of(scans, labels, people, geometry, nonnegative), ScanFormat(geometry, grid), spill=spill
-        )
+    intensities: Intensities = field(default_factory=Intensities)
 
 
 @dataclass(frozen=True, eq=False)
 class LoadedVolume:
-    """A scan from `load_cohort`: a row of its matrix, laid over what `rest(row)` holds beyond the mask."""
+    """A scan from `load_cohort`: a row of its matrix, laid over what `rest(row)` holds beyond the mask.
+
+    It shows what was measured, and nothing that its `repair` filled in.
+    """
 
     data: CohortData
     row: int
     rest: Callable[[int], PackedVolume]
+    repair: Repair | None = None
 
     def unpack(self, n_voxels: int) -> Array:
-        flat = self.rest(self.row).unpack(n_voxels)
-        flat[self.data.format.modelled] = self.data.training.scans.take([self.row])[0]
+        flat, row = self.rest(self.row).unpack(n_voxels), self.data.training.scans.take([self.row])[0]
+        if self.repair:
+            flat /= np.float32(self.repair.factor)
+            self.repair.undo_filling(row)
+        flat[self.data.format.modelled] = row
         return flat
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -155,15 +153,15 @@ class LoadedVolume:
         return PackedVolume, (packed.bits, packed.values)
 
 
-def cohort_data(cohort: Cohort, mask: Any, threads: int) -> CohortData:
+def cohort_data(cohort: Cohort, mask: Any, threads: int, warn: bool = True) -> CohortData:
     """The matrix of any cohort. That of `load_cohort` is not built again."""
     scans = as_collection(cohort.images)
     labels = _per_scan([ONE_CLASS] * len(scans) if cohort.labels is None else cohort.labels, "labels", len(scans))
     people = _per_scan(range(len(scans)) if cohort.groups is None else cohort.groups, "groups", len(scans))
     if isinstance(scans, np.ndarray):
-        data = _from_array(scans, labels, people, mask, threads)
+        data = _from_array(scans, labels, people, mask, threads, warn)
     else:
-        data = _from_images(scans, labels, people, mask, threads)
+        data = _from_images(scans, labels, people, mask, threads, warn)
     table = None
     if cohort.covariates is not None and cohort.covariates is data.covariates:
         table = data.training.covariates
@@ -172,7 +170,21 @@ def cohort_data(cohort: Cohort, mask: Any, threads: int) -> CohortData:
         if len(places) != len(scans):
             raise DataError(f"There are {len(scans)} scans, but {len(places)} rows of covariates. Give one for each.")
         table = covariate_table(cells, labels, places if cohort.groups is None else people, sources)
-    return replace(data, training=replace(data.training, covariates=table))
+    return replace(data, training=with_covariates(data.training, table, data.rows))
+
+
+def with_covariates(training: TrainingSet, table: CovariateTable | None, rows: Array) -> TrainingSet:
+    """With the table's `rows`. Screening may have left a level with too few people."""
+    if table and (training.screening.strays or training.screening.merged):
+        table = table.subset(rows)
+        for column, values in zip(table.columns, table.values.T, strict=True):
+            for number, level in enumerate(column.levels):
+                if count_people(training.people[values == number]) < FEWEST_PEOPLE:
+                    raise DataError(
+                        f"Of the people who remain, fewer than {FEWEST_PEOPLE} have {column.name} {level!r}, which "
+                        "would give them away. Mend the scans named above, or leave the covariate out."
+                    )
+    return replace(training, covariates=table)
 
 
 def as_collection(scans: Any) -> Array | list[Any]:
@@ -207,27 +219,64 @@ def _per_scan(values: Any, what: str, n_scans: int) -> list[str]:
     return texts
 
 
-def _from_images(images: list[Any], labels: list[str], people: list[str], mask: Any, threads: int) -> CohortData:
+def _from_images(
+    images: list[Any], labels: list[str], people: list[str], mask: Any, threads: int, warn: bool
+) -> CohortData:
     behind = [volume_behind(image) for image in images]
     source = behind[0].data if isinstance(behind[0], LoadedVolume) else None
     rows = [volume.row for volume in behind if isinstance(volume, LoadedVolume) and volume.data is source]
     if source and mask is None and rows == list(range(len(images))):
         loaded = source.training
         if np.array_equal(np.array(loaded.classes)[loaded.labels], labels):
-            training = TrainingSet.of(loaded.scans, labels, people, loaded.geometry, loaded.nonnegative)
-            return replace(source, training=replace(training, covariates=loaded.covariates, reference=loaded.reference))
+            regrouped = TrainingSet.of(loaded.scans, labels, people, loaded.geometry, loaded.nonnegative)
+            return replace(source, training=replace(loaded, people=regrouped.people), rows=np.array(rows))
+    source = source if len(rows) == len(images) else None
     volumes = _opened(images)
     grid = commonest_grid([volume.grid for volume in volumes])
-    packed, coverage = _packed(volumes, grid, threads), Coverage()
-    for row, label in enumerate(labels if mask is None else ()):
-        coverage.add(label, packed[row].present(grid.n_voxels))
-    inside = coverage.mask() if mask is None else read_mask(mask, grid)
-    data = CohortData.from_volumes(packed.pop, labels, people, grid, inside, threads)
-    if not source or len(rows) < len(images):
-        return data
-    region = source.training.reference
-    reference = None if region is None else source.training.geometry.volume(region).ravel()[inside]
-    return replace(data, image_type=source.image_type, training=replace(data.training, reference=reference))
+    packed, place, names = _packed(volumes, grid, threads), whole_grid(grid), [volume.name for volume in volumes]
+    scans = _Scans(lambda row: packed[row].unpack(grid.n_voxels), names, labels, people, place)
+    tidier = scans.screened(threads, warn, checked=source is not None)
+    inside, kept = tidier.mask(None if mask is None else read_mask(mask, grid)), tidier.kept.rows.tolist()
+    blank, intensities = (
+        PackedVolume.of(np.zeros(grid.n_voxels, np.float32)),
+        source.intensities if source else Intensities(),
+    )
+
+    def take(row: int, voxels: Array) -> PackedVolume:
+        within, packed[kept[row]] = packed[kept[row]].split(voxels, blank)
+        return within
+
+    training = tidier.training(take, inside, intensities)
+    return CohortData(
+        training, ScanFormat(training.geometry, grid), tidier.kept.rows, source.image_type if source else None
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class _Scans:
+    """Scans in memory. `read(row)` gives the columns of `place`, whose layout is made up unless `located`."""
+
+    read: Callable[[int], Array]
+    names: list[str]
+    labels: list[str]
+    people: list[str]
+    place: Geometry
+    located: bool = True
+
+    def screened(self, threads: int, warn: bool, checked: bool = False) -> Tidier:
+        """Scans that were `checked` are known not to be label images."""
+        voxels, coverage = spread_sample(int(self.place.mask.sum())), Coverage()
+        values = np.empty((len(self.names), len(voxels)), np.float32)
+        for row, (name, label) in enumerate(zip(self.names, self.labels, strict=True)):
+            scan = self.read(row)
+            values[row] = scan[voxels]
+            coverage.add(label, present := scan != 0)
+            if not checked:
+                refuse_labels(scan, scan[present], self.place if self.located else None, name)
+        sample = Sample(values, voxels, self.place, self.located)
+        verdicts = Verdicts.of(sample, self.read, self.names, self.labels)
+        kept = verdicts.kept(self.people, FEWEST_PEOPLE, once=False)
+        return Tidier(sample, self.read, verdicts, kept, coverage, threads, warn)
 
 
 def _opened(images: Sequence[Any]) -> list[Volume]:
@@ -241,7 +290,7 @@ def _packed(volumes: Sequence[Volume], grid: Grid, threads: int) -> dict[int, Pa
     return dict(enumerate(thread_map(read, volumes, threads)))
 
 
-def _from_array(array: Array, labels: list[str], people: list[str], mask: Any, threads: int) -> CohortData:
+def _from_array(array: Array, labels: list[str], people: list[str], mask: Any, threads: int, warn: bool) -> CohortData:
     """Columns are `volume[mask]`, as nilearn's maskers give them. Without a mask they fill a cube, row by row."""
     if mask is None:
         side = int(np.ceil(array.shape[1] ** (1 / 3))) + 1
@@ -251,10 +300,18 @@ def _from_array(array: Array, labels: list[str], people: list[str], mask: Any, t
         place = Geometry(read_mask(mask, grid).reshape(grid.shape, order="F").copy(), grid.voxel_sizes)
         if place.mask.sum() != array.shape[1]:
             raise DataError(f"The mask has {place.mask.sum()} voxels, but the array has {array.shape[1]} columns.")
-    columns = np.asarray(array.any(0))
-    if not columns.any():
+    if not array.any():
         raise DataError("Every scan is blank, so there is nothing to model.")
-    matrix = array if columns.all() else array.compress(columns, axis=1)
-    geometry = Geometry(place.volume(columns), place.spacing)
-    training = TrainingSet.of(ScanMatrix(matrix, threads), labels, people, geometry, bool(matrix.min() >= 0))
-    return CohortData(training, ScanFormat(geometry, None, np.flatnonzero(~columns).tolist()))
+    names = [f"Row {row}" for row in range(len(array))]
+    tidier = _Scans(array.__getitem__, names, labels, people, place, mask is not None).screened(threads, warn)
+    columns, kept = tidier.mask(tidier.coverage.total() > 0), tidier.kept
+    if tidier.is_whole and columns.all() and len(kept.rows) == len(array):
+        # The user's own array serves, as nothing is written to it.
+        whole = TrainingSet.of(ScanMatrix(array, threads), labels, kept.people, place, bool(array.min() >= 0))
+        training = tidier.described(whole, columns)
+    else:
+        bits = np.packbits(columns)
+        training = tidier.training(
+            lambda row, _: PackedVolume(bits, tidier.read(row)[columns]), columns, Intensities("none")
+        )
+    return CohortData(training, ScanFormat(training.geometry, None, np.flatnonzero(~columns).tolist()), kept.rows)

@@ -148,12 +148,13 @@ def check_scans(settings: Settings) -> str:
     work = settings.resources.work_dir
     with work_store(work) as kept:
         reader = CohortReader(settings.query, settings.resources, kept, with_classes=False)
-        problems = reader.check()
+        problems, remarks = reader.check()
     verdicts = [(item.scan, problems.get(row)) for row, item in enumerate(reader.selection.readable)]
+    remark_on = {reader.selection.readable[row].scan: remark for row, remark in remarks.items()}
     verdicts += reader.selection.unusable
     for scan, problem in sorted(verdicts, key=lambda verdict: verdict[0].path):
         visit = f"sub-{scan.subject}" + (f" ses-{scan.session}" if scan.session else "")
-        print(f"{visit}: unusable. {problem}" if problem else f"{visit}: ok")
+        print(f"{visit}: unusable. {problem}" if problem else f"{visit}: {remark_on.get(scan, 'ok')}")
     if n_bad := sum(problem is not None for _, problem in verdicts):
         raise DataError(f"{n_bad} of {len(verdicts)} scans are unusable. Mend or leave out those named above.")
     kept_in = f" They are kept in {work} for the group level." if work else ""

@@ -3,7 +3,6 @@
 import tempfile
 from collections.abc import Sequence
 from contextlib import closing, suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,7 @@ import numpy as np
 
 from bids_brainsim.arrays import Array
 from bids_brainsim.budget import plan_storage
-from bids_brainsim.cohort import Cohort, CohortData, LoadedVolume
+from bids_brainsim.cohort import Cohort, CohortData, LoadedVolume, ScanFormat, with_covariates
 from bids_brainsim.docstrings import fill_doc
 from bids_brainsim.errors import BrainSimError, listing, refuse_unusable
 from bids_brainsim.io.bids.query import Query
@@ -19,16 +18,19 @@ from bids_brainsim.io.bids.selection import select
 from bids_brainsim.io.nifti.intensity import normalized
 from bids_brainsim.io.nifti.packed import PackedVolume, lazy_images
 from bids_brainsim.io.nifti.sources import flatten
-from bids_brainsim.io.nifti.survey import Coverage, duplicates, poorly_correlated
+from bids_brainsim.io.nifti.survey import Coverage, whole_grid
 from bids_brainsim.io.tables.data_frames import real_columns
 from bids_brainsim.io.tables.reading import column_key
 from bids_brainsim.io.work_folder import FolderStore, SpoolStore, Store, content_digest, key_of, work_store
 from bids_brainsim.models.config import ModelConfig
-from bids_brainsim.models.covariates.columns import split_type
+from bids_brainsim.models.covariates.columns import CovariateTable, split_type
 from bids_brainsim.parallel import thread_map
 from bids_brainsim.progress import log, track
 from bids_brainsim.sampling.guard import spread_sample
+from bids_brainsim.screening.sample import Sample
+from bids_brainsim.screening.verdicts import Verdicts
 from bids_brainsim.settings import Resources, StrPath, build
+from bids_brainsim.tidying import Intensities, Tidier, refuse_labels
 
 
 @fill_doc
@@ -98,6 +100,7 @@ class CohortReader:
                 f"levels {listing(column.levels)}" if column.levels else f"numeric, {column.low:g} to {column.high:g}"
             )
             log.info("Covariate %s: %s.", column.name, values)
+        self._place = whole_grid(selection.grid)
         self.plan = plan_storage(resources, selection, self._scan_bytes(), model if with_classes else None)
         self._spill = (resources.work_dir or Path(tempfile.gettempdir())) if self.plan.on_disk else None
         self._store: Store | None = kept or (SpoolStore(self._spill) if self._spill else {} if with_classes else None)
@@ -140,67 +143,103 @@ class CohortReader:
         """Where the prepared scans lie in the work folder."""
         return [path for key in self._keys.values() if self._kept and (path := self._kept.folder / key).exists()]
 
-    def check(self) -> dict[int, str]:
-        """Prepare every scan, and say what is wrong with each bad one. Those that merely look odd are logged."""
-        found = self.prepare(range(len(self.selection.readable)))
-        problems = {row: seen for row, seen in found.items() if isinstance(seen, str)}
-        rows = [row for row in found if row not in problems]
-        if len(rows) > 1:
-            samples = np.stack([found[row] for row in rows])
-            paths = [str(self.selection.readable[row].file.path) for row in rows]
-            for later, earlier in duplicates(samples):
-                problems[rows[later]] = (
-                    f"{paths[later]} is a duplicate of {paths[earlier]}. Replace it or leave it out."
-                )
-            for warning in poorly_correlated(samples, paths):
-                log.warning("%s", warning)
-        return dict(sorted(problems.items()))
+    def check(self) -> tuple[dict[int, str], dict[int, str]]:
+        """Prepare every scan. Gives what is wrong with each unusable one, and what the group level does with others."""
+        problems, rows, screened = self._screened()
+        if screened is None:
+            return problems, {}
+        verdicts, people = screened[1], [self.selection.readable[row].scan.subject for row in rows]
+        remarks = {
+            rows[one]: f"the same person as sub-{people[other]}."
+            for pair in verdicts.rescans
+            for one, other in (pair, pair[::-1])
+            if people[one] != people[other]
+        }
+        strays = {rows[row]: sentence for row, sentence in verdicts.strays.items()}
+        if verdicts.many_strays:
+            return strays | problems, remarks
+        return problems, remarks | {row: f"left out. {sentence}" for row, sentence in strays.items()}
 
     def read(self) -> Cohort:
         """The cohort, if every scan is usable."""
-        selection, query, store, keys = self.selection, self.query, self._store, self._keys
+        selection, query, store, tidier = self.selection, self.query, self._store, self._tidier()
         assert store is not None
-        refuse_unusable([*(problem for _, problem in selection.unusable), *self.check().values()])
-        mask = self._coverage.mask() if selection.mask is None else selection.mask
-        blank = PackedVolume.of(np.zeros(len(mask), np.float32))
+        kept, mask = tidier.kept, tidier.mask(selection.mask)
+        keys, blank = [self._keys[row] for row in kept.rows.tolist()], PackedVolume.of(np.zeros(len(mask), np.float32))
 
-        def volume(row: int) -> PackedVolume:
+        def take(row: int, voxels: Array) -> PackedVolume:
             """In memory, a scan keeps only what the matrix will not hold."""
-            inside, outside = store[keys[row]].split(mask, blank)
+            inside, outside = store[keys[row]].split(voxels, blank)
             if isinstance(store, dict):
                 store[keys[row]] = outside
             return inside
 
-        labels, people = zip(*((item.scan.label, item.scan.subject) for item in selection.readable), strict=True)
-        data = CohortData.from_volumes(volume, labels, people, selection.grid, mask, self.plan.threads, self._spill)
+        method = selection.kind.normalization
+        intensities = Intensities(method, selection.reference if method == "reference" else None)
+        training = with_covariates(
+            tidier.training(take, mask, intensities, self._spill), selection.covariates, kept.rows
+        )
         recorded = {name: getattr(query, name) for name in ("normalization", "frames", "min_class_size")}
-        region = selection.reference if selection.kind.normalization == "reference" else None
-        reference = None if region is None else region[mask]
-        data = replace(
-            data,
-            training=replace(data.training, covariates=selection.covariates, reference=reference),
-            image_type=selection.kind,
-            options=recorded | {"mask_given": query.mask is not None},
-            covariates=self._covariates(),
+        data = CohortData(
+            training,
+            ScanFormat(training.geometry, selection.grid),
+            kept.rows,
+            selection.kind,
+            recorded | {"mask_given": query.mask is not None},
+            self._covariates(training.covariates),
+            self._spill,
+            intensities,
         )
         described = (selection.grid.key(), selection.covariates, selection.kind, data.options)
-        self.key = key_of(sorted(keys.items()), labels, people, mask, described)
+        self.key = key_of(sorted(self._keys.items()), kept.rows, kept.labels, kept.people, mask, described)
         rest = (lambda row: store[keys[row]]) if selection.mask is None else (lambda _: blank)
-        images = lazy_images([LoadedVolume(data, row, rest) for row in range(len(labels))], selection.grid)
-        return Cohort(images, np.array(labels), np.array(people), data.covariates)
+        volumes = [LoadedVolume(data, row, rest, tidier.repairs.get(row)) for row in range(len(keys))]
+        return Cohort(
+            lazy_images(volumes, selection.grid), np.array(kept.labels), np.array(kept.people), data.covariates
+        )
 
-    def _covariates(self) -> dict[str, Array] | None:
+    def _tidier(self) -> Tidier:
+        problems, _, screened = self._screened()
+        refuse_unusable([*(problem for _, problem in self.selection.unusable), *problems.values()])
+        assert screened is not None
+        sample, verdicts = screened
+        people = [item.scan.subject for item in self.selection.readable]
+        kept = verdicts.kept(people, self.query.min_class_size, once=True)
+        return Tidier(sample, self._whole, verdicts, kept, self._coverage, self.plan.threads)
+
+    def _screened(self) -> tuple[dict[int, str], list[int], tuple[Sample, Verdicts] | None]:
+        """What is wrong with each unusable scan; and the rows that could be read, with their sample and verdicts."""
+        found, readable = self.prepare(range(len(self.selection.readable))), self.selection.readable
+        problems = {row: seen for row, seen in found.items() if isinstance(seen, str)}
+        if not (rows := [row for row in found if row not in problems]):
+            return problems, rows, None
+        voxels = spread_sample(self.selection.grid.n_voxels)
+        sample = Sample(np.stack([found.pop(row) for row in rows]), voxels, self._place)
+        paths, labels = [str(readable[row].file.path) for row in rows], [readable[row].scan.label for row in rows]
+        verdicts = Verdicts.of(sample, lambda row: self._whole(rows[row]), paths, labels)
+        for later, earlier in verdicts.copies:
+            problems[rows[later]] = f"{paths[later]} is a duplicate of {paths[earlier]}. Replace it or leave it out."
+        return dict(sorted(problems.items())), rows, (sample, verdicts)
+
+    def _whole(self, row: int) -> Array:
+        packed = self._normalized(row) if self._store is None else self._store[self._keys[row]]
+        return packed.unpack(self.selection.grid.n_voxels)
+
+    def _covariates(self, table: CovariateTable | None) -> dict[str, Array] | None:
         """What the user or a sidecar declared stays on the name or the type, so that `fit` reads a column alike."""
         declared = {column_key(name): f":{kind}" for name, kind in map(split_type, self.query.covariates) if kind}
-        shown = real_columns(self.selection.covariates) if self.selection.covariates else {}
+        shown = real_columns(table) if table else {}
         return {name + declared.get(column_key(name), ""): values for name, values in shown.items()} or None
 
     def _normalized(self, row: int) -> PackedVolume:
         selection, item = self.selection, self.selection.readable[row]
         values = flatten(item.file.read(item.weights), item.orientation)
-        return PackedVolume.of(
-            normalized(values, selection.kind.normalization, selection.reference, str(item.file.path))
-        )
+        values = normalized(values, selection.kind.normalization, selection.reference, str(item.file.path))
+        packed = PackedVolume.of(values)
+        # A sharp probability map is much like a resampled mask.
+        place = None if selection.kind.suffix == "probseg" else self._place
+        refuse_labels(values, packed.values, place, str(item.file.path))
+        return packed
 
     def _scan_bytes(self) -> int:
         """From the first scan that can be read, as backgrounds take no room."""

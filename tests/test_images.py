@@ -129,7 +129,7 @@ def test_damaged_files_are_reported_together(dataset, output):
 
 def test_only_a_misregistered_scan_is_named(dataset, output):
     save(scan_path(dataset, 4), np.roll(SCANS[4], 3, axis=0))
-    (line,) = [line for line in synthesize(dataset, output).err.splitlines() if "correlates poorly" in line]
+    (line,) = [line for line in synthesize(dataset, output).err.splitlines() if "It is left out" in line]
     assert "sub-real005" in line
 
 

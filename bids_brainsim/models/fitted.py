@@ -12,7 +12,7 @@ from bids_brainsim.models.covariates.columns import Column
 from bids_brainsim.models.covariates.conditioning import Conditioning, condition
 from bids_brainsim.models.interface import AS_REQUESTED, ComponentChoice, ImageModel
 from bids_brainsim.models.registry import model_class
-from bids_brainsim.models.training import TrainingSet
+from bids_brainsim.models.training import Screening, TrainingSet
 from bids_brainsim.numerics.geometry import Geometry
 from bids_brainsim.numerics.state import digest_of, split_arrays, state_of, stored
 
@@ -29,6 +29,7 @@ class CohortModel:
     model: ImageModel = stored("model", cls=lambda state: model_class(state["options.model"]))
     choice: ComponentChoice = stored("choice")
     conditioning: Conditioning | None = stored("covariates")
+    screening: Screening = stored("screening", default=Screening())
 
     def dimensions(self) -> dict[str, int]:
         return {"voxels": int(self.geometry.mask.sum()), "components": self.n_components}
@@ -70,7 +71,12 @@ class CohortModel:
         """A sentence on each thing in the scans that the fit left out of the images."""
         names = listing(self.conditioning.without_effect if self.conditioning else [], 30)
         idle = [f"No effect beyond chance was found for {names}, so none is in the images."] if names else []
-        return self.model.dropped() + idle + [sentence for column in self.columns for sentence in column.gaps()]
+        return (
+            self.screening.sentences()
+            + self.model.dropped()
+            + idle
+            + [sentence for column in self.columns for sentence in column.gaps()]
+        )
 
     def warnings(self) -> list[str]:
         """Every warning on the fit. They follow from the state, so a saved model has them too."""
@@ -96,4 +102,4 @@ def fit_cohort_model(training: TrainingSet, config: ModelConfig) -> CohortModel:
     conditioning, adjusted = condition(training, training.covariates) if training.covariates else (None, training)
     model, choice = model_class(config.model).fit(adjusted, config, training)
     cohort = (training.classes, tuple(training.class_sizes.tolist()), training.geometry, training.nonnegative)
-    return CohortModel(config, *cohort, model, choice, conditioning)
+    return CohortModel(config, *cohort, model, choice, conditioning, training.screening)

@@ -10,6 +10,7 @@ from bids_brainsim.arrays import Array
 from bids_brainsim.errors import DataError, listing
 from bids_brainsim.numerics.geometry import Geometry
 from bids_brainsim.numerics.matrix import ScanMatrix
+from bids_brainsim.numerics.state import stored
 from bids_brainsim.numerics.statistics import count_people
 
 if TYPE_CHECKING:
@@ -20,11 +21,29 @@ FEWEST_PEOPLE = 3
 ONE_CLASS = "all"
 
 
+@dataclass(frozen=True)
+class Screening:
+    """How many scans could not belong, how many ids were not new people, and how many scans had holes."""
+
+    strays: int = stored("strays", default=0)
+    merged: int = stored("merged", default=0)
+    filled: int = stored("filled", default=0)
+
+    def sentences(self) -> list[str]:
+        counted = {
+            "Real scans left out for another scale, registration or tracer": self.strays,
+            "Real ids that repeated another's scan, and were counted as that person": self.merged,
+            "Real scans that lacked a part, which was learned from the others": self.filled,
+        }
+        return [f"{what}: {count}." for what, count in counted.items() if count]
+
+
 @dataclass(frozen=True, eq=False)
 class TrainingSet:
     """`labels` index `classes`, and scans of one person share a number in `people`.
 
     `reference` marks the modelled voxels of the reference region, if the scans were divided by its mean.
+    `times_missing` says in how many scans each voxel was filled in, if any was.
     """
 
     scans: ScanMatrix
@@ -35,6 +54,8 @@ class TrainingSet:
     nonnegative: bool
     covariates: "CovariateTable | None" = None
     reference: Array | None = None
+    screening: Screening = Screening()
+    times_missing: Array | None = None
 
     @classmethod
     def of(
@@ -76,6 +97,13 @@ class TrainingSet:
     @property
     def people_per_class(self) -> Array:
         return np.array([count_people(self.people[self.labels == label]) for label in range(len(self.classes))])
+
+    def where_measured(self, scans: ScanMatrix) -> ScanMatrix:
+        """`scans`, made equal wherever a real scan was filled in; or in the half of the voxels where most were."""
+        if self.times_missing is None:
+            return scans
+        hidden, mean = self.times_missing > np.median(self.times_missing), self.scans.mean
+        return scans.adjusted(lambda block, _, voxels: np.where(hidden[voxels], mean[voxels], block))
 
     def subset(self, rows: Array) -> "TrainingSet":
         scans, covariates = self.scans.subset(rows), self.covariates and self.covariates.subset(rows)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import cached_property
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar, cast
 
 import numpy as np
 
@@ -47,6 +47,10 @@ class ScanMatrix:
     def take(self, rows: Array | list[int], voxels: slice = slice(None)) -> Array:
         """A copy of some scans: (rows, voxels)."""
         return self.matrix[self.rows[rows], voxels]
+
+    def put(self, row: int, values: Array) -> None:
+        """Replace a scan, in a matrix of one's own that is still being built."""
+        cast("Any", self.matrix)[int(self.rows[row])] = values
 
     def map_rows(self, function: Callable[[Array], Result]) -> Iterator[Result]:
         """`function` of a copy of each scan."""

@@ -1,6 +1,7 @@
 """The quick evaluation: refit with people held out, and compare what is drawn with them."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -36,17 +37,26 @@ def audit(real: TrainingSet, generator: Refitter, rng: np.random.Generator) -> E
     n_unseen = min(count_people(real.people[unseen]) for _, unseen in splits)
     if n_unseen < FEWEST_UNSEEN:
         return Evaluation(reason=f"Of {n_people} people, {n_unseen} can be held out, and it takes {FEWEST_UNSEEN}.")
-    real.scans.gram  # noqa: B018  Computed now, so that subsets share it.
+    # A filled-in value is made of other people's, members' or not, so scans are compared only where they were measured.
+    measured = replace(real, scans=real.where_measured(real.scans))
+    real.scans.gram, measured.scans.gram  # noqa: B018  Computed now, so that subsets share them.
     try:
         tracked = track(splits, "Auditing with people held out", len(splits))
-        repeats, designs = zip(*(_audit_split(real, generator, *split, rng) for split in tracked), strict=True)
+        repeats, designs = zip(
+            *(_audit_split(real, measured, generator, *split, rng) for split in tracked), strict=True
+        )
     except DataError:
         return Evaluation(reason=TOO_ALIKE)
     return Evaluation(summarize(repeats), design=designs[0] | {"splits": len(splits)})
 
 
 def _audit_split(
-    real: TrainingSet, generator: Refitter, members: Array, unseen: Array, rng: np.random.Generator
+    real: TrainingSet,
+    measured: TrainingSet,
+    generator: Refitter,
+    members: Array,
+    unseen: Array,
+    rng: np.random.Generator,
 ) -> tuple[dict[str, Measured], dict[str, int]]:
     training = real.subset(members)
     # More than the members, so that the draws span whatever the model has kept of them; twice as many if that is cheap.
@@ -54,7 +64,9 @@ def _audit_split(
     total = np.clip(wanted, *SYNTHETIC_SCANS)
     counts = np.ceil(total * training.class_sizes / len(members)).astype(int)
     scans, labels, n_components = generator.draw(training, counts, rng)
-    comparison = Comparison(real, scans, GramPool.from_voxels(real, scans, labels), members, *halves(real, unseen, rng))
+    scans = real.where_measured(scans)
+    pool = GramPool.from_voxels(measured, scans, labels)
+    comparison = Comparison(measured, scans, pool, members, *halves(real, unseen, rng))
     return measure(comparison, rng), design_of(comparison) | {"L": n_components}
 
 

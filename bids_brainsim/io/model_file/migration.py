@@ -75,4 +75,5 @@ def from_version_1(header: Mapping[str, Any], arrays: State) -> tuple[State, Sta
             state[key] = arrays[node["array"]] if isinstance(node, dict) else node
 
     add(header["population"], "")
+    state |= {"screening.strays": 0, "screening.merged": 0, "screening.filled": 0}
     return {**header, "image_type": header["kind"]}, state

@@ -24,9 +24,22 @@ def normalized(values: Array, method: str, reference: Array | None, name: str) -
         if max(values.max(), -values.min()) > LARGEST:
             raise DataError(f"{name} has values beyond {LARGEST:g}, which is past the limit. Rescale it.")
         return values
+    factor = factor_of(values, method, reference)
+    if not factor > 0:
+        raise DataError(
+            f"{name} cannot be normalized by '{method}', as its factor is {factor:.3g}. "
+            "Check the image and any reference mask; signed maps need --normalization none."
+        )
+    return values / np.float32(factor)
+
+
+def factor_of(values: Array, method: str, reference: Array | None) -> float:
+    """What a normalization divides flat `values` by."""
+    if method == "none":
+        return 1.0
     if method == "max":
-        chosen = np.array(peak_mean(values, len(values)))
-    elif method == "mean":
+        return peak_mean(values, len(values))
+    if method == "mean":
         # SPM's global mean, which leaves out the background.
         overall = values.mean(dtype=np.float64)
         chosen = values[values > overall / 8] if overall > 0 else values
@@ -34,10 +47,4 @@ def normalized(values: Array, method: str, reference: Array | None, name: str) -
         # A reference region is often cut by the field of view. Voxels without a value would lower its mean.
         chosen = values[reference]
         chosen = chosen[chosen != 0]
-    factor = chosen.mean(dtype=np.float64) if chosen.size else 0.0
-    if not factor > 0:
-        raise DataError(
-            f"{name} cannot be normalized by '{method}', as its factor is {factor:.3g}. "
-            "Check the image and any reference mask; signed maps need --normalization none."
-        )
-    return values / np.float32(factor)
+    return float(chosen.mean(dtype=np.float64)) if chosen.size else 0.0

@@ -1,6 +1,5 @@
-"""What is learned about a cohort while its scans are read: the mask, and which scans look wrong."""
+"""What is learned about a cohort while its scans are read: where they have values, and so the mask."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -9,18 +8,15 @@ from bids_brainsim.arrays import Array
 from bids_brainsim.errors import DataError
 from bids_brainsim.io.nifti.grid import Grid
 from bids_brainsim.numerics.geometry import Geometry
-from bids_brainsim.numerics.matrix import centre, squared_distances
-
-# With fewer non-zero voxels in the sample, different images can be multiples of one another.
-FEWEST_COMPARED = 8
 
 
 @dataclass(eq=False)
 class Coverage:
-    """For each class, how many scans are non-zero at each voxel."""
+    """For each class, how many scans are non-zero at each voxel, and how many did not measure it."""
 
     counts: dict[str, Array] = field(default_factory=dict)
     sizes: dict[str, int] = field(default_factory=dict)
+    absent: dict[str, Array] = field(default_factory=dict)
 
     def add(self, label: str, present: Array) -> None:
         if label not in self.counts:
@@ -28,9 +24,22 @@ class Coverage:
         self.counts[label] += present
         self.sizes[label] += 1
 
+    def remove(self, label: str, present: Array) -> None:
+        self.counts[label] -= present
+        self.sizes[label] -= 1
+
+    def abstain(self, label: str, present: Array, hole: Array) -> None:
+        """Take back what a scan that was added says within its hole."""
+        self.counts[label] -= present & hole
+        self.absent[label] = self.absent.get(label, np.uint32(0)) + hole
+
+    def total(self) -> Array:
+        return np.add.reduce(list(self.counts.values()))
+
     def mask(self) -> Array:
-        """The voxels that are non-zero in at least half the scans of some class."""
-        mask = np.any([2 * counts >= self.sizes[label] for label, counts in self.counts.items()], axis=0)
+        """The voxels that are non-zero in at least half of some class's scans that measured them."""
+        halves = (np.maximum(self.sizes[label] - self.absent.get(label, 0), 1) for label in self.counts)
+        mask = np.any([2 * counts >= size for counts, size in zip(self.counts.values(), halves, strict=True)], axis=0)
         if not mask.any():
             raise DataError("No voxel is non-zero in half the scans of any class. Check that they are registered.")
         return mask
@@ -41,27 +50,6 @@ def geometry_of(mask: Array, grid: Grid) -> Geometry:
     return Geometry(mask.reshape(grid.shape[::-1]), grid.voxel_sizes[::-1].round(3))
 
 
-def duplicates(samples: Array) -> list[tuple[int, int]]:
-    """(later, earlier) rows that hold the same image, whatever its scale or stored type."""
-    norms = np.linalg.norm(samples.astype(np.float64), axis=1, keepdims=True)
-    unit = (samples / np.maximum(norms, 1e-300)).astype(np.float32)
-    distances = squared_distances(centre(unit) @ unit.T)
-    same = distances <= min(1e-7 + 1e-5 * distances.mean(), 1e-12 + 1e-3 * distances.mean())
-    same &= (np.count_nonzero(samples, axis=1)[:, None] >= FEWEST_COMPARED) & np.tri(len(same), k=-1, dtype=bool)
-    return [(int(later), int(same[later].argmax())) for later in np.flatnonzero(same.any(1))]
-
-
-def poorly_correlated(samples: Array, names: Sequence[str]) -> list[str]:
-    """A sentence on each scan that follows the others' mean much less closely than is usual."""
-    unit = samples - samples.mean(1, keepdims=True)
-    unit /= np.maximum(np.linalg.norm(unit, axis=1, keepdims=True), 1e-30)
-    total = unit.sum(0)
-    with_total = unit @ total
-    correlation = (with_total - 1) / np.sqrt(np.maximum(total @ total - 2 * with_total + 1, 1e-12))
-    usual = np.median(correlation)
-    spread = 1.4826 * np.median(np.abs(correlation - usual))
-    return [
-        f"{names[row]} correlates poorly with the cohort (r = {correlation[row]:.2f}, usually {usual:.2f}). "
-        "Check its registration."
-        for row in np.flatnonzero(correlation < usual - max(0.05, 6 * spread)).tolist()
-    ]
+def whole_grid(grid: Grid) -> Geometry:
+    """The geometry of a flat image."""
+    return geometry_of(np.ones(grid.n_voxels, bool), grid)
