@@ -132,7 +132,7 @@ def evaluate(
 
 
 def _scans_of(cohort: Cohort) -> Array | list[Any]:
-    scans = as_collection(cohort.images)
+    scans = as_collection(cohort.images, fewest=1)
     per_scan = [cohort.labels] if cohort.groups is None else [cohort.labels, cohort.groups]
     if any(np.shape(values) != (len(scans),) for values in per_scan):
         raise DataError(f"A cohort has {len(scans)} scans. Give one label for each, and one group if any.")

@@ -187,7 +187,7 @@ def with_covariates(training: TrainingSet, table: CovariateTable | None, rows: A
     return replace(training, covariates=table)
 
 
-def as_collection(scans: Any) -> Array | list[Any]:
+def as_collection(scans: Any, fewest: int = 2) -> Array | list[Any]:
     """A list of paths and images, or a finite float32 (subjects, voxels) array."""
     if isinstance(scans, nib.spatialimages.SpatialImage) and len(scans.shape) == 4:
         return split_frames(scans)
@@ -200,7 +200,7 @@ def as_collection(scans: Any) -> Array | list[Any]:
     from sklearn.utils import check_array
 
     try:
-        return finite(check_array(scans, ensure_all_finite=False, ensure_min_samples=2, input_name="the scans"))
+        return finite(check_array(scans, ensure_all_finite=False, ensure_min_samples=fewest, input_name="the scans"))
     except ValueError as error:
         raise DataError(f"An array of scans must hold numbers as (subjects, voxels). {error}") from None
 
@@ -312,6 +312,6 @@ def _from_array(array: Array, labels: list[str], people: list[str], mask: Any, t
     else:
         bits = np.packbits(columns)
         training = tidier.training(
-            lambda row, _: PackedVolume(bits, tidier.read(row)[columns]), columns, Intensities("none")
+            lambda row, _: PackedVolume(bits, tidier.read(row)[columns]), columns, Intensities()
         )
     return CohortData(training, ScanFormat(training.geometry, None, np.flatnonzero(~columns).tolist()), kept.rows)

@@ -158,9 +158,13 @@ class Tidier:
         """The normalization that scans of unknown origin obey, if any."""
         rows = sorted({*range(FEWEST_PEOPLE), *list(self.holes)[:FEWEST_PEOPLE]})
         obeyed = (
-            one for one in ("max", "mean") if all(abs(factor_of(self.read(row), one, None) - 1) < 1e-4 for row in rows)
+            one for one in ("max", "mean") if all(abs(self._factor(self.read(row), one) - 1) < 1e-4 for row in rows)
         )
         return next(obeyed, "none")
+
+    def _factor(self, scan: Array, method: str, reference: Array | None = None) -> float:
+        """On the whole grid, of which an array's columns may be a part."""
+        return factor_of(self.place.volume(scan).ravel(), method, reference)
 
     def _fill(self, training: TrainingSet, wide: Array, mask: Array, method: str, reference: Array | None) -> None:
         scans = training.scans
@@ -174,7 +178,7 @@ class Tidier:
             scans.put(row, whole)
             flat = np.where(self.unmodelled, np.float32(0), self.read(row))
             flat[wide] = whole
-            factor = factor_of(flat, method, reference)
+            factor = self._factor(flat, method, reference)
             return Repair(np.packbits(hole), PackedVolume.of(original[mask[wide]][hole]), factor if factor > 0 else 1.0)
 
         rows = range(len(scans)) if self.unmodelled.any() else list(self.holes)

@@ -7,6 +7,7 @@ scan at the hole's edge. Its random numbers are fixed: the fit does not depend o
 
 from collections.abc import Mapping
 from itertools import product
+from typing import Any
 
 import numpy as np
 from scipy import ndimage
@@ -23,6 +24,8 @@ MOST_OVERLAP = 0.1
 RIDGES, CLASS_WEIGHTS = (0.1, 0.5, 2, 10, 100), (0, 0.3, 3, 100)
 # With this many donors of a scan's own class, its random part comes from them alone, as their noise may differ.
 OWN_CLASS = 5
+# How many voxels of the edge each voxel of a hole is bent towards.
+NEIGHBOURS = 9
 
 
 class Filler:
@@ -51,7 +54,7 @@ class Filler:
         """The whole scan."""
         scan, hole, rng = self.training.scans.take([row])[0], self.hole(row), np.random.default_rng(row)
         inside = np.flatnonzero(hole)
-        edge, nearest, distance = self._edge(hole)
+        edge, spread, distance = self._edge(hole)
         voxels = np.concatenate([inside, edge])
         donors, has = self._donors(row, voxels, rng)
         values = np.stack([self.training.scans.take([one])[0, voxels] / np.float32(self.gains[one]) for one in donors])
@@ -68,7 +71,7 @@ class Filler:
         drawn = mean + weights.astype(np.float32) @ values
         if len(edge):
             misfit = scan[edge] / self.gains[row] - drawn[len(inside) :]
-            drawn[: len(inside)] += _carry(errors.astype(np.float32) @ values, nearest, distance) * misfit[nearest]
+            drawn[: len(inside)] += _carry(errors.astype(np.float32) @ values, spread, distance) * (spread @ misfit)
         fill = drawn[: len(inside)].clip(low, high) * self.gains[row]
         # Bounds such as a probability's hold for the scan as it is, whatever its gain.
         scan[inside] = np.minimum(fill, max(scan[~hole].max(), fill.max() if self.gains[row] <= 1 else high))
@@ -113,16 +116,22 @@ class Filler:
             fits.append((np.sum(errors @ energy * errors), kernel[-1, :-1] @ inverse, errors))
         return min(fits, key=lambda fit: fit[0])[1:]
 
-    def _edge(self, hole: Array) -> tuple[Array, Array, Array]:
-        """The measured voxels beside a hole; and for each voxel in it, the nearest one and its distance in voxels."""
+    def _edge(self, hole: Array) -> tuple[Array, Any, Array]:
+        """The measured voxels beside a hole, sparse (hole, edge) weights that spread them in, and each voxel's depth."""
+        from scipy.sparse import csr_array
         from scipy.spatial import KDTree
 
         geometry = self.training.geometry
         edge = np.flatnonzero(ndimage.binary_dilation(geometry.volume(hole))[geometry.mask] & ~hole & self.located)
         if not len(edge):
-            return edge, edge, edge
-        distance, nearest = KDTree(positions_of(geometry, edge)).query(positions_of(geometry, np.flatnonzero(hole)))
-        return edge, nearest, np.rint(distance / geometry.spacing.min()).astype(int)
+            return edge, None, edge
+        tree, count = KDTree(positions_of(geometry, edge)), min(NEIGHBOURS, len(edge))
+        distances, nearest = tree.query(positions_of(geometry, np.flatnonzero(hole)), range(1, count + 1))
+        # Beside the edge the nearest voxel decides, and deeper in its neighbours count as much.
+        weights = ((distances[:, :1] / distances) ** 10).astype(np.float32)
+        weights /= weights.sum(1, keepdims=True)
+        spread = csr_array((weights.ravel(), nearest.ravel(), np.arange(0, weights.size + 1, count)), (len(weights), len(edge)))
+        return edge, spread, np.rint(distances[:, 0] / geometry.spacing.min()).astype(int)
 
 
 def _tamed(deviations: Array) -> Array:
@@ -135,12 +144,12 @@ def _tamed(deviations: Array) -> Array:
     return deviations.clip(middle - 2 * reach, middle + 2 * reach)
 
 
-def _carry(errors: Array, nearest: Array, distance: Array) -> Array:
+def _carry(errors: Array, spread: Any, distance: Array) -> Array:
     """How much of a misfit at the edge carries to each voxel of the hole: the donors' own slope at that distance.
 
     `errors` is (donors, voxels of the hole and then of its edge).
     """
-    inside, edge = errors[:, : len(nearest)], errors[:, len(nearest) + nearest]
+    inside, edge = errors[:, : len(distance)], (spread @ errors[:, len(distance) :].T).T
     products, squares = (np.bincount(distance, np.einsum("dv,dv->v", one, edge)) for one in (inside, edge))
     slopes = np.divide(products, squares, out=np.ones(len(squares)), where=squares > 0)
     return np.minimum.accumulate(slopes.clip(0, 1))[distance]

@@ -99,10 +99,7 @@ class _Finder:
 
     def __init__(self, sample: Sample, lacking: Array, read: Callable[[int], Array]) -> None:
         self.place, self.located, self.dense = sample.place, sample.located, _is_dense(sample)
-        amounts = lacking.sum(1)
-        n_whole = int((amounts == 0).sum())
-        enough = n_whole >= FEWEST_PEOPLE and (n_whole >= 2 * FEWEST_PEOPLE or 4 * n_whole >= len(amounts))
-        rows = np.argsort(amounts, kind="stable")[: min(n_whole if enough else len(amounts), MOST_EXAMPLES)].tolist()
+        rows = _examples(lacking[:, sample.usual.sure])
         self.usual = Usual.of(lambda: (read(row) / sample.levels[row] for row in rows))
         sure = np.flatnonzero(self.usual.sure)
         self.points = np.random.default_rng(0).permutation(sure)[:MOST_POINTS]
@@ -145,6 +142,16 @@ class _Finder:
             ended = (step for step in range(n_layers) if signal[step] >= LEVEL * max(*signal[step : step + 3], PRESENT))
             grown[box] |= layer <= next(ended, 0)
         return grown[place.mask]
+
+
+def _examples(lacking: Array) -> list[int]:
+    """The whole scans; and of the others, the most complete that have a place which too few do. Ramps would mislead."""
+    amounts, rows = lacking.sum(1), list[int]()
+    for row in np.argsort(amounts, kind="stable").tolist():
+        scarce = (~lacking[rows]).sum(0) < FEWEST_PEOPLE
+        if (len(rows) < MOST_EXAMPLES and not amounts[row]) or (scarce & ~lacking[row]).any():
+            rows.append(row)
+    return rows
 
 
 def _cuts(ratio: Array, positions: Array, fewest: int) -> list[Cut]:

@@ -15,8 +15,10 @@ FAINT, RESOLUTION = 0.02, 1e-5
 # In an atlas this share of neighbours are equal, and the others differ by JUMP levels. A rounded scan with as many
 # equal neighbours is smooth, so its others differ by one level.
 FLAT, JUMP = 0.3, 3
-# A resampled mask keeps this share of its voxels at full height, and nearly all others lie on an edge one voxel thick.
-PLATEAU, ON_EDGE = 0.2, 0.9
+# A resampled mask keeps PLATEAU of its voxels at full height, or twice that within RINGING of it after splines. In
+# SLICES through its middle, SOLID of the voxels that do not touch the background are at full height.
+PLATEAU, RINGING, SOLID = 0.1, 0.12, 0.85
+SLICES = 9
 
 
 def label_kind(scan: Array, values: Array, place: Geometry | None) -> str | None:
@@ -41,11 +43,21 @@ def label_kind(scan: Array, values: Array, place: Geometry | None) -> str | None
         and (not jumps.any() or np.median(jumps[jumps > 0]) >= JUMP)
     ):
         return "label image"
-    height = np.median(pairs[pairs > top / 2]) if pairs.max() > top / 2 else top
-    if place and (np.abs(pairs[strong] - height) < FAINT * height).mean() >= PLATEAU:
-        volume = place.volume(scan) / height
-        between = (volume > 0.25) & (volume < 0.75)
-        on_edge = (ndimage.minimum_filter(volume, 3) < 2 * FAINT) & (ndimage.maximum_filter(volume, 3) > 0.75)
-        if top < 1.3 * height and on_edge[between].sum() >= ON_EDGE * between.sum() > 0:
-            return "binary mask"
-    return None
+    return "binary mask" if place and _is_resampled_mask(scan, pairs[strong], place) else None
+
+
+def _is_resampled_mask(scan: Array, values: Array, place: Geometry) -> bool:
+    """`values` are a sample of those that are not faint."""
+    if values.max() < -values.min():
+        return False
+    height = np.quantile(values[values > values.max() / 2], 0.8)
+    off = np.abs(values / height - 1)
+    rings = values.min() < 0 and (off[values > 0] < RINGING).mean() >= 2 * PLATEAU
+    if values.max() > (1 + 2 * RINGING) * height or not (rings or (off < FAINT / 10).mean() >= PLATEAU):
+        return False
+    volume = place.volume(scan)
+    first = max(int(volume.sum((1, 2)).argmax()) - SLICES // 2, 0)
+    slab, tolerance = volume[first : first + SLICES] / height, 2 * RINGING if rings else 2 * FAINT
+    on_edge = (ndimage.minimum_filter(slab, 3) < 2 * FAINT)[1:-1]
+    full = np.abs(slab[1:-1][~on_edge] - 1) < tolerance
+    return bool(full.sum() >= SOLID * len(full) > 0)
