@@ -311,7 +311,5 @@ def _from_array(array: Array, labels: list[str], people: list[str], mask: Any, t
         training = tidier.described(whole, columns)
     else:
         bits = np.packbits(columns)
-        training = tidier.training(
-            lambda row, _: PackedVolume(bits, tidier.read(row)[columns]), columns, Intensities()
-        )
+        training = tidier.training(lambda row, _: PackedVolume(bits, tidier.read(row)[columns]), columns, Intensities())
     return CohortData(training, ScanFormat(training.geometry, None, np.flatnonzero(~columns).tolist()), kept.rows)

@@ -117,7 +117,7 @@ class Filler:
         return min(fits, key=lambda fit: fit[0])[1:]
 
     def _edge(self, hole: Array) -> tuple[Array, Any, Array]:
-        """The measured voxels beside a hole, sparse (hole, edge) weights that spread them in, and each voxel's depth."""
+        """The measured voxels beside a hole, sparse (hole, edge) weights that spread them in, and their depths."""
         from scipy.sparse import csr_array
         from scipy.spatial import KDTree
 
@@ -130,7 +130,9 @@ class Filler:
         # Beside the edge the nearest voxel decides, and deeper in its neighbours count as much.
         weights = ((distances[:, :1] / distances) ** 10).astype(np.float32)
         weights /= weights.sum(1, keepdims=True)
-        spread = csr_array((weights.ravel(), nearest.ravel(), np.arange(0, weights.size + 1, count)), (len(weights), len(edge)))
+        spread = csr_array(
+            (weights.ravel(), nearest.ravel(), np.arange(0, weights.size + 1, count)), (len(weights), len(edge))
+        )
         return edge, spread, np.rint(distances[:, 0] / geometry.spacing.min()).astype(int)
 
 

@@ -15,13 +15,16 @@ from scipy import ndimage
 from bids_brainsim.arrays import Array
 from bids_brainsim.models.training import FEWEST_PEOPLE
 from bids_brainsim.parallel import thread_map
-from bids_brainsim.screening.sample import BRIGHT, Sample, Usual, positions_of
+from bids_brainsim.screening.sample import BRIGHT, DIM, Sample, Usual, positions_of
 
 # Shares of the usual value. Up to BLANK a voxel may be missing, and above PRESENT it was measured. Part of a cut is
 # under EMPTY, which even an infarct is not.
 EMPTY, BLANK, PRESENT = 0.03, 0.1, 0.3
 # The least share of the sure voxels that a cut removes. Heads of different sizes differ by less.
 SMALLEST_CUT = 0.001
+# Smaller cuts than CLEAR_CUT may be the blanks that sharp or noisy maps have at their edge. A cut must be NATURAL times
+# as large as all of those in a scan.
+CLEAR_CUT, NATURAL = 0.015, 1.5
 # Apart from its cuts, a scan has this share of the sure voxels. Sparse maps do not.
 SOLID = 0.85
 # Nearly every scan has this share of the cohort's voxels, unless the maps are sparse.
@@ -57,11 +60,12 @@ def suspected(sample: Sample) -> Array:
     if not sure.any() or not _has_core(sample, sure):
         return lacking
     positions, usual, dense = sample.positions[sure], sample.usual.mean[sure], _is_dense(sample)
+    fewest = max(round(_natural_cut(sample) * len(usual)), 2)
     for row in range(len(lacking)):
         ratio = sample.scaled(row)[sure] / usual
-        if dense and _has_cliffs(ratio):
+        if dense and _has_cliffs(ratio[usual >= BRIGHT]):
             lacking[row] = (sample.values[row] == 0) & sample.support
-        for cut in _cuts(ratio, positions, 2) if sample.located else ():
+        for cut in _cuts(ratio, positions, fewest) if sample.located else ():
             lacking[row] |= sample.positions @ cut.normal > cut.offset - MARGIN * np.ptp(positions, axis=0).max()
     return lacking
 
@@ -103,21 +107,24 @@ class _Finder:
         self.usual = Usual.of(lambda: (read(row) / sample.levels[row] for row in rows))
         sure = np.flatnonzero(self.usual.sure)
         self.points = np.random.default_rng(0).permutation(sure)[:MOST_POINTS]
+        self.fewest = max(round(max(SMALLEST_CUT, _natural_cut(sample)) * len(self.points)), 3)
         self.voxels = np.flatnonzero(self.usual.mean > 0)
         self.positions, self.point_positions = (positions_of(self.place, some) for some in (self.voxels, self.points))
         self.width = float(np.ptp(self.point_positions, axis=0).max()) if len(sure) else 0.0
-        # Where no example is zero, zero is not clipped noise.
-        self.never_zero = self.usual.sure | np.logical_and.reduce([read(row) != 0 for row in rows[:8]])
+        # Fainter zeros may be clipped noise. They belong to a hole only beyond a cut.
+        self.never_zero = self.usual.mean >= DIM / 2
+        for row in rows[:FEWEST_PEOPLE]:
+            self.never_zero &= read(row) != 0
+        self.never_zero |= self.usual.sure
 
     def hole(self, scan: Array) -> Array:
         usual, hole = self.usual, np.zeros(len(scan), bool)
         ratio = scan / np.where(usual.mean > 0, usual.mean, np.float32(np.inf))
-        if self.dense and _has_cliffs(ratio[usual.sure]):
+        if self.dense and _has_cliffs(ratio[usual.mean >= BRIGHT]):
             hole = (scan == 0) & self.never_zero
         if not self.located:
             return hole
-        fewest = max(round(SMALLEST_CUT * len(self.points)), 3)
-        for cut in _cuts(ratio[self.points], self.point_positions, fewest):
+        for cut in _cuts(ratio[self.points], self.point_positions, self.fewest):
             beyond = self.voxels[self.positions @ cut.normal > cut.offset - MARGIN * self.width]
             hole[beyond[np.abs(ratio[beyond]) <= BLANK]] = True
         return self._with_ramp(hole, ratio) if hole.any() else hole
@@ -142,6 +149,19 @@ class _Finder:
             ended = (step for step in range(n_layers) if signal[step] >= LEVEL * max(*signal[step : step + 3], PRESENT))
             grown[box] |= layer <= next(ended, 0)
         return grown[place.mask]
+
+
+def _natural_cut(sample: Sample) -> float:
+    """The largest share of the sure voxels that a plane might cut off a whole scan."""
+    sure, shares = sample.usual.sure, []
+    positions = sample.positions[sure]
+    for row in range(min(len(sample.values), MOST_EXAMPLES)):
+        ratio = sample.scaled(row)[sure] / sample.usual.mean[sure]
+        blank = ratio <= BLANK
+        for cut in _cuts(ratio, positions, int(CLEAR_CUT * len(ratio)) + 1):
+            blank &= positions @ cut.normal <= cut.offset - MARGIN * np.ptp(positions, axis=0).max()
+        shares.append(blank.mean())
+    return NATURAL * float(np.quantile(shares, 0.4))
 
 
 def _examples(lacking: Array) -> list[int]:
@@ -170,7 +190,8 @@ def _cuts(ratio: Array, positions: Array, fewest: int) -> list[Cut]:
         beyond = normals @ holes[:: len(holes) // 2000 + 1].T > offsets[:, None] + 5e-4
         return Cut(normals[chosen := beyond.sum(1).argmax()], float(offsets[chosen]) + 5e-4)
 
-    cuts, offsets, n_cut = [], reach(_directions()), 0
+    cuts: list[Cut] = []
+    offsets, n_cut = reach(_directions()), 0
     while len(cuts) < MOST_CUTS and len(holes) >= fewest:
         near = best(_directions(), offsets).normal + np.vstack([np.zeros(3, np.float32), 0.08 * _directions()[::8]])
         near /= np.linalg.norm(near, axis=1, keepdims=True)
@@ -194,7 +215,7 @@ def _directions(count: int = 300) -> Array:
 
 def _has_cliffs(ratio: Array) -> bool:
     """Zeros far outnumber low values. A map that falls to zero by nature passes through those."""
-    return bool((ratio == 0).sum() > 2 * ((ratio != 0) & (ratio <= BLANK)).sum())
+    return bool((ratio == 0).sum() > 2 * (1 + ((ratio != 0) & (ratio <= BLANK)).sum()))
 
 
 def _is_dense(sample: Sample) -> bool:

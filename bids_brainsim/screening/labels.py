@@ -7,7 +7,7 @@ from bids_brainsim.arrays import Array
 from bids_brainsim.numerics.geometry import Geometry
 from bids_brainsim.screening.sample import FEWEST_VOXELS
 
-MOST_PAIRS = 2048
+MOST_PAIRS = 1024
 # No measurement has this few values, each in at least as many voxels.
 FEW_LEVELS = 8
 # Values under this share of the largest count as background, and values this close as equal.
@@ -50,7 +50,8 @@ def _is_resampled_mask(scan: Array, values: Array, place: Geometry) -> bool:
     """`values` are a sample of those that are not faint."""
     if values.max() < -values.min():
         return False
-    height = np.quantile(values[values > values.max() / 2], 0.8)
+    high = np.sort(values[values > values.max() / 2])
+    height = high[int(0.8 * len(high))]
     off = np.abs(values / height - 1)
     rings = values.min() < 0 and (off[values > 0] < RINGING).mean() >= 2 * PLATEAU
     if values.max() > (1 + 2 * RINGING) * height or not (rings or (off < FAINT / 10).mean() >= PLATEAU):

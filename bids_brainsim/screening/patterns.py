@@ -16,8 +16,9 @@ from bids_brainsim.screening.sample import BRIGHT, Sample
 
 # Blocks are this many across the head, and count if they have this many sampled voxels.
 BLOCKS_ACROSS, FEWEST_IN_BLOCK = 4, 12
-# A scan is examined if its misfit, 1 - r, is both this many times the usual one and this much above it.
-MISFIT_RATIO, MISFIT_EXCESS = 2.0, 0.02
+# A scan is examined if its misfit, 1 - r, is both this many times the usual one and this much above it: over
+# the whole head, or within the tissue.
+MISFIT_RATIO, MISFIT_EXCESS = 2.0, np.array([0.03, 0.15])
 # A class whose usual misfit is no more than this above the cohort's, as from another scanner, is its own standard.
 CLASS_EXCESS = 0.15
 # In units of the brain's root-mean-square radius, about 60 mm in an adult: the displacement of a failed registration,
@@ -32,7 +33,7 @@ IN_TISSUE, TELLING, IN_HEAD = 0.45, 0.6, 0.7
 BOTH_LOW = (0.87, 0.6)
 # Another tracer may also show by this many times the usual contrast, in the usual block of tissue, with this many
 # times the usual misfit. Disease gives one or the other.
-MOST_CONTRAST, MOST_MISFIT = 1.4, 4
+MOST_CONTRAST, MOST_MISFIT, LEAST_MISFIT = 1.4, 4, 0.02
 # Rotations by eighths of a turn about each axis, from which a registration may start.
 _TURNS = np.vstack([eighths * np.pi / 4 * np.eye(3, 6) for eighths in (-3, -2, -1, 1, 2, 3, 4)])
 _misfit_of = attrgetter("misfit")
@@ -55,21 +56,25 @@ class Template:
 
         Blocks count by the template's contrast in them, so flat tissue and background, where only noise varies, do not.
         """
-        correlations, weights = np.zeros((2, BLOCKS_ACROSS**3, len(scans)))
-        for number in np.unique(self.block[within]):
-            voxels = np.flatnonzero(within & (self.block == number))
-            known = has[:, voxels]
-            count = known.sum(1, dtype=np.float32)
-            own, usual = (
-                (one - ((one * known).sum(1) / np.maximum(count, 1))[:, None]) * known
-                for one in (scans[:, voxels].astype(float), self.values[voxels])
-            )
-            contrast = np.linalg.norm(usual, axis=1)
-            correlations[number] = (own * usual).sum(1) / np.maximum(np.linalg.norm(own, axis=1) * contrast, 1e-300)
-            weights[number] = contrast * (count >= FEWEST_IN_BLOCK)
-        total = np.take_along_axis(weights, correlations.argsort(0), 0).cumsum(0)
-        median = np.sort(correlations, 0)[(total >= total[-1] / 2).argmax(0), np.arange(len(scans))]
-        return np.where(total[-1] > 0, median, 1)
+        voxels = np.flatnonzero(within)
+        voxels = voxels[np.argsort(self.block[voxels])]
+        starts, known = np.unique(self.block[voxels], return_index=True)[1], has[:, voxels]
+        if not len(starts):
+            return np.ones(len(scans))
+        own, usual = scans[:, voxels] * known, self.values[voxels] * known
+
+        def sums(values: Array) -> Array:
+            """(scans, voxels) -> (scans, blocks)."""
+            return np.add.reduceat(values, starts, axis=1, dtype=np.float64)
+
+        count, own_sum, usual_sum = sums(known), sums(own), sums(usual)
+        own_energy = np.maximum(sums(own * own) - own_sum**2 / count.clip(1), 0)
+        contrast = np.sqrt(np.maximum(sums(usual * usual) - usual_sum**2 / count.clip(1), 0))
+        products = sums(own * usual) - own_sum * usual_sum / count.clip(1)
+        correlations = (products / np.maximum(np.sqrt(own_energy) * contrast, 1e-30)).clip(-1, 1)
+        total = np.take_along_axis(contrast * (count >= FEWEST_IN_BLOCK), correlations.argsort(1), 1).cumsum(1)
+        median = np.sort(correlations)[np.arange(len(scans)), (total >= total[:, -1:] / 2).argmax(1)]
+        return np.where(total[:, -1] > 0, median, 1)
 
     def contrast(self, scan: Array, has: Array) -> float:
         """The median, over blocks of tissue, of a scan's coefficient of variation over the template's."""
@@ -87,7 +92,7 @@ def foreign_patterns(
     sample: Sample, lacking: Array, template: Template, classes: list[Array], read: Callable[[int], Array]
 ) -> dict[int, str]:
     """Why each such scan cannot belong. `classes` has the rows of each class that is large enough to be a standard."""
-    fits = template.fits(sample.values, ~lacking)
+    fits = template.fits(sample.values / sample.levels[:, None], ~lacking)
     usual = np.quantile(fits, 0.75, axis=0)
     if usual[0] < TELLING:
         return {}
@@ -96,7 +101,7 @@ def foreign_patterns(
         if np.median(fits[rows, 0]) < usual[0] - CLASS_EXCESS:
             continue
         own = Template(sample, lacking, rows)
-        own_fits = own.fits(sample.values[rows], ~lacking[rows])
+        own_fits = own.fits(sample.values[rows] / sample.levels[rows, None], ~lacking[rows])
         doubtful -= set(rows[~_misfit(own_fits, np.median(own_fits, 0))].tolist())
     reasons = {row: _reason(sample, read(row), ~lacking[row], template, usual, fits[row]) for row in doubtful}
     return {row: reason for row, reason in reasons.items() if reason}
@@ -111,11 +116,11 @@ def _reason(sample: Sample, scan: Array, has: Array, template: Template, usual: 
         moving = _Moving(sample, scan, has, template)
         still = moving.at(np.zeros(6), np.ones(3))
         moved = moving.registered(np.ones(3), np.zeros(6))
-        turned = min((moving.at(turn, np.ones(3)) for turn in _TURNS), key=_misfit_of)
-        moved = moved if moved.misfit < turned.misfit else moving.registered(np.ones(3), turned.movement)
-        # Flips matter only where no movement mends the scan.
-        mirrors = [] if not _misfit(moved.fit[None], usual)[0] else 1 - 2 * np.eye(3)
-        flipped = min((moving.registered(signs, np.zeros(6)) for signs in mirrors), key=_misfit_of, default=moved)
+        flipped = moved
+        if _misfit(moved.fit[None], usual)[0]:
+            turned = min((moving.at(turn, np.ones(3)) for turn in _TURNS), key=_misfit_of)
+            moved = moved if moved.misfit < turned.misfit else moving.registered(np.ones(3), turned.movement)
+            flipped = min((moving.registered(signs, np.zeros(6)) for signs in 1 - 2 * np.eye(3)), key=_misfit_of)
         good = 1 - IN_HEAD * usual[0]
         if flipped.misfit < min(EXPLAINED * min(moved.misfit, still.misfit), good) and flipped.fit[1] > moved.fit[1]:
             return "is flipped. Check its orientation and registration"
@@ -123,7 +128,7 @@ def _reason(sample: Sample, scan: Array, has: Array, template: Template, usual: 
             rounded = float(f"{moved.distance:.2g}")
             return f"is shifted, rotated or flipped, by about {rounded:g} mm. Check its registration"
         contrast = template.contrast(moving.values(moved.movement), has)
-        if contrast > MOST_CONTRAST and 1 - moved.fit[1] > MOST_MISFIT * max(1 - usual[1], MISFIT_EXCESS):
+        if contrast > MOST_CONTRAST and 1 - moved.fit[1] > MOST_MISFIT * max(1 - usual[1], LEAST_MISFIT):
             return f"does not look like the others (it has {contrast:.1f} times their contrast). Check its tracer"
         fit = np.maximum(fit, moved.fit if moved.distance <= FARTHEST * template.radius else still.fit)
     other_tracer = fit[1] < IN_TISSUE * usual[1] or (fit < np.multiply(BOTH_LOW, usual)).all()

@@ -1,9 +1,13 @@
 """Finding one person's scans under different ids: copies, and rescans that differ by noise alone."""
 
+from collections.abc import Callable
+
 import numpy as np
+from scipy import ndimage
 
 from bids_brainsim.arrays import Array
 from bids_brainsim.numerics.matrix import centre, squared_distances
+from bids_brainsim.numerics.statistics import residual, span_of
 from bids_brainsim.screening.sample import Sample
 
 # With fewer non-zero voxels in the sample, different images can be multiples of one another.
@@ -21,6 +25,9 @@ FEW_WAYS, CHANCE = 0.1, 1e-3
 TELLING_SHARE = 1 / 3
 # Noise does not vanish with the signal: it is as if that were higher by this share of the tissue value.
 NOISE_FLOOR = 0.3
+# The mean of MOST_AVERAGED scans is blurred by these SDs, as shares of the head's width. What these images
+# leave unexplained must correlate this well in a rescan.
+BLURS, MOST_AVERAGED, LEAST_CORRELATION = (0.015, 0.03, 0.05), 12, 0.55
 
 
 def duplicates(samples: Array) -> list[tuple[int, int]]:
@@ -33,12 +40,12 @@ def duplicates(samples: Array) -> list[tuple[int, int]]:
     return [(int(later), int(same[later].argmax())) for later in np.flatnonzero(same.any(1))]
 
 
-def rescans(sample: Sample, lacking: Array, labels: Array) -> list[tuple[int, int]]:
+def rescans(sample: Sample, lacking: Array, labels: Array, read: Callable[[int], Array]) -> list[tuple[int, int]]:
     """(later, earlier) rows of one person, in a sample without duplicates. `lacking` voxels are not compared."""
     n_scans = len(lacking)
     if n_scans <= STRANGER or not sample.is_ample:
         return []
-    deviations, has = _deviations(sample, lacking)
+    deviations, has, voxels = _deviations(sample, lacking)
     gram = deviations @ deviations.T
     distances = squared_distances(gram)
     if not has.all():
@@ -62,11 +69,39 @@ def rescans(sample: Sample, lacking: Array, labels: Array) -> list[tuple[int, in
     if n_scans >= ENOUGH_SCANS and (near := (ratios < limit) & ~same).any():
         precision = np.linalg.inv(gram + gram.diagonal().mean() * (1 + 0.02 * np.eye(n_scans)))
         same |= near & (-precision > OWN_CORRELATION * np.sqrt(np.outer(precision.diagonal(), precision.diagonal())))
-    return [(later, earlier) for later, earlier in np.argwhere(np.tril(same)).tolist()]
+    pairs = [(later, earlier) for later, earlier in np.argwhere(np.tril(same)).tolist()]
+    return _alike_beyond_blur(pairs, sample, lacking, voxels, read) if pairs and sample.located else pairs
 
 
-def _deviations(sample: Sample, lacking: Array) -> tuple[Array, Array]:
-    """(scans, telling voxels): each scan on one scale, less the mean; and which of those voxels it has."""
+def _alike_beyond_blur(
+    pairs: list[tuple[int, int]], sample: Sample, lacking: Array, voxels: Array, read: Callable[[int], Array]
+) -> list[tuple[int, int]]:
+    """Blur brings different people close. One person's scans still correlate without the blurred mean images."""
+    rows = np.argsort(lacking.sum(1), kind="stable")[:MOST_AVERAGED].tolist()
+    place, width = sample.place, np.ptp(sample.positions[sample.support], axis=0).max()
+
+    def blurs(row: int) -> Array:
+        volume = place.volume(read(row) / sample.levels[row])
+        smoothed = (ndimage.gaussian_filter(volume, share * width / place.spacing) for share in BLURS)
+        return np.column_stack([one[place.mask][sample.voxels[voxels]] for one in smoothed])
+
+    examples = {row: blurs(row) for row in rows}
+    has = ~lacking[:, voxels]
+    values = sample.values[:, voxels] / sample.levels[:, None] * has
+    total, count = values.sum(0), has.sum(0)
+
+    def correlation(pair: list[int]) -> float:
+        others = (total - values[pair].sum(0)) / np.maximum(count - 2, 1)
+        blurred = np.sum([one for row, one in examples.items() if row not in pair], axis=0)
+        shared = has[pair].all(0)
+        left = residual(values[pair].T[shared], span_of(np.column_stack([others, blurred])[shared]))
+        return float(left[:, 0] @ left[:, 1] / np.linalg.norm(left, axis=0).prod().clip(1e-30))
+
+    return [pair for pair in pairs if correlation(list(pair)) > LEAST_CORRELATION]
+
+
+def _deviations(sample: Sample, lacking: Array) -> tuple[Array, Array, Array]:
+    """(scans, telling voxels): each scan on one scale, less the mean; which of them it has; and their numbers."""
     has = ~lacking[:, sample.support]
     values = sample.values[:, sample.support] / sample.levels[:, None] * has
     count = np.maximum(has.sum(0, dtype=np.float32), 1)
@@ -77,4 +112,4 @@ def _deviations(sample: Sample, lacking: Array) -> tuple[Array, Array]:
     # The mean absolute deviation, so that one person's lesion does not choose the voxels.
     variation = np.abs(values).sum(0) / count / (size + NOISE_FLOOR)
     telling = variation >= np.quantile(variation, 1 - TELLING_SHARE)
-    return values[:, telling], has[:, telling]
+    return values[:, telling], has[:, telling], np.flatnonzero(sample.support)[telling]

@@ -17,8 +17,8 @@ NEGATIVE_ENERGY = 0.02
 # A scan has a place if it reaches this share of the cohort's high values there.
 HAS = 0.15
 # In units of a scan's usual tissue value, zero never occurs by chance where the mean is BRIGHT; nor where it is DIM,
-# if the SD is also under STEADY times the mean.
-BRIGHT, DIM, STEADY = 0.4, 0.08, 0.35
+# if MOST scans have it, with an SD under STEADY times the mean.
+BRIGHT, DIM, MOST, STEADY = 0.4, 0.08, 0.7, 0.35
 MOST_IN_MEDIAN = 60
 
 
@@ -44,7 +44,8 @@ class Usual:
             total += (kept := scan * has)
             squares += kept * kept
         mean, square = total / np.maximum(count, 1), squares / np.maximum(count, 1)
-        return cls(mean, (mean >= BRIGHT) | ((mean >= DIM) & (square <= (1 + STEADY**2) * mean**2)))
+        steady = (count >= MOST * count.max()) & (square <= (1 + STEADY**2) * mean**2)
+        return cls(mean, (mean >= BRIGHT) | ((mean >= DIM) & steady))
 
 
 def tissue_level(scan: Array) -> float:

@@ -47,7 +47,8 @@ class Verdicts:
             rows = np.delete(rows, list(found))
             distinct = sample.subset(rows)
             lacking = suspected(distinct) if len(rows) else lacking[:0]
-        pairs = [(int(rows[later]), int(rows[first])) for later, first in rescans(distinct, lacking, classes[rows])]
+        close = rescans(distinct, lacking, classes[rows], lambda row: read(int(rows[row])))
+        pairs = [(int(rows[later]), int(rows[earlier])) for later, earlier in close]
         lacked = np.zeros(sample.values.shape, bool)
         lacked[rows] = lacking
         for later, earlier in copies:
