@@ -7,16 +7,20 @@ from typing import Any
 import numpy as np
 
 from bids_brainsim.arrays import Array
-from bids_brainsim.cohort import Cohort, as_collection, cohort_data
+from bids_brainsim.cohort import Cohort, CohortData, as_collection, cohort_data
 from bids_brainsim.docstrings import fill_doc
 from bids_brainsim.errors import DataError, listing
 from bids_brainsim.evaluation.audit import holdout
 from bids_brainsim.evaluation.audit.holdout import FEWEST_UNSEEN, TOO_ALIKE, design_of, halves, measure, summarize
 from bids_brainsim.evaluation.comparison import Comparison, GramPool, Refitter
 from bids_brainsim.evaluation.maps import report_maps_of
+from bids_brainsim.evaluation.regional.findings import RegionalFindings, RegionalValues, compare_regions
+from bids_brainsim.evaluation.regional.regions import Atlas, Regions, regions_of
 from bids_brainsim.evaluation.results import Evaluation
+from bids_brainsim.io.atlas import read_atlas, whole_labels
 from bids_brainsim.io.nifti.packed import DiskMatrix
-from bids_brainsim.models.training import FEWEST_PEOPLE
+from bids_brainsim.io.nifti.sources import Volume, read_mask
+from bids_brainsim.models.training import FEWEST_PEOPLE, TrainingSet
 from bids_brainsim.numerics.matrix import ScanMatrix
 from bids_brainsim.numerics.statistics import count_people
 from bids_brainsim.resources import available_cpus
@@ -25,8 +29,8 @@ from bids_brainsim.simulator import BrainSimulator
 
 
 @fill_doc
-def audit(simulator: BrainSimulator, cohort: Cohort, *, experiments: bool = False) -> Evaluation:
-    """Measure a simulator's realism, use and privacy, by refitting it with people held out.
+def audit(simulator: BrainSimulator, cohort: Cohort, *, atlas: Any = None, experiments: bool = False) -> Evaluation:
+    """Measure a simulator's realism, use and privacy, by region and by refitting it with people held out.
 
     The result is also kept as ``simulator.evaluation_``, from where it reaches the report and the saved model.
 
@@ -34,6 +38,9 @@ def audit(simulator: BrainSimulator, cohort: Cohort, *, experiments: bool = Fals
     ----------
     cohort : Cohort
         The real scans that the simulator was fitted to.
+    atlas : path, image or array, optional
+        A label image of the regions to compare; for an array of scans, a label for each column will do. By default
+        regions are cut from the mask.
     experiments : bool, default False
         Also run the paper's experiments, as ``--evaluate full`` does.
 
@@ -51,9 +58,11 @@ def audit(simulator: BrainSimulator, cohort: Cohort, *, experiments: bool = Fals
     given = real.covariates.columns if real.covariates else ()
     if [(one.name, one.levels) for one in given] != [(one.name, one.levels) for one in model.columns]:
         raise DataError("The cohort must have the covariates that the simulator was fitted with, and no others.")
+    regions = _regions(data, simulator.mask, atlas)
     refitter = Refitter(model.config, partial(DiskMatrix, folder=data.spill) if data.spill else in_memory)
     evaluation = holdout.audit(real, refitter.for_audit(model), rng)
-    maps = report_maps_of(sampler, real, simulator.threads)
+    maps = replace(report_maps_of(sampler, real, simulator.threads, regions), screened=data.screened)
+    evaluation = _with_regional(evaluation, maps.regional)
     if experiments:
         from bids_brainsim.evaluation.paper.experiments import Experiments
 
@@ -70,6 +79,7 @@ def evaluate(
     reference: Cohort | None = None,
     *,
     mask: Any = None,
+    atlas: Any = None,
     random_state: int = 0,
 ) -> Evaluation:
     """Measure the realism, use and privacy of any generator's images.
@@ -88,6 +98,9 @@ def evaluate(
         Further unseen people, as an observer might have. By default half of `held_out` serves.
     mask : path or image, optional
         For images, the voxels to compare. For arrays, where their columns lie.
+    atlas : path, image or array, optional
+        A label image of the regions in which `synthetic` is compared with `training`; for arrays, a label for each
+        column will do. By default regions are cut from the mask.
     random_state : int, default 0
         The seed of the splits.
 
@@ -110,25 +123,59 @@ def evaluate(
     members, *unseen = (np.flatnonzero(part == number) for number in range(len(parts)))
     # Someone whom the generator saw under another id is not unseen.
     unseen = [rows[~np.isin(real.people[rows], real.people[members])] for rows in unseen]
-    too_few = Evaluation(reason=f"It takes two groups of {FEWEST_UNSEEN // 2} people that the generator never saw.")
-    if not all(map(len, unseen)):
-        return too_few
-    outsiders, known = halves(real, unseen[0], rng) if reference is None else map(rng.permutation, unseen)
-    if min(count_people(real.people[rows]) for rows in (outsiders, known)) < FEWEST_UNSEEN // 2:
-        return too_few
     names = np.asarray(synthetic.labels).astype(str)
     if unknown := set(names.tolist()) - set(labels[data.rows][members].tolist()):
         raise DataError(f"The synthetic class {listing(sorted(unknown))} is not among the training classes.")
     if len(names) < FEWEST_UNSEEN or count_people(real.people[members]) < FEWEST_PEOPLE:
         raise DataError(f"Give at least {FEWEST_UNSEEN} synthetic scans, and {FEWEST_PEOPLE} people for training.")
-    scans = real.where_measured(ScanMatrix(data.format.rows(drawn, threads), threads))
-    real = replace(real, scans=real.where_measured(real.scans))
-    pool = GramPool.from_voxels(real, scans, np.searchsorted(real.classes, names))
-    comparison = Comparison(real, scans, pool, members, outsiders, known)
+    scans, classes = ScanMatrix(data.format.rows(drawn, threads), threads), np.searchsorted(real.classes, names)
+    regions = _regions(data, mask, atlas)
+    findings = compare_regions(
+        regions,
+        real.classes,
+        RegionalValues(regions.means_of(real.scans.subset(members)), real.labels[members], real.people[members]),
+        RegionalValues(regions.means_of(scans), classes, np.arange(len(classes))),
+    )
+    return _with_regional(_against_unseen(real, scans, classes, members, unseen, rng), findings)
+
+
+def _against_unseen(
+    real: TrainingSet, scans: ScanMatrix, classes: Array, members: Array, unseen: list[Array], rng: np.random.Generator
+) -> Evaluation:
+    """`unseen` holds the rows of the outsiders and of the reference, or one group to halve."""
+    too_few = Evaluation(reason=f"It takes two groups of {FEWEST_UNSEEN // 2} people that the generator never saw.")
+    if not all(map(len, unseen)):
+        return too_few
+    outsiders, known = halves(real, unseen[0], rng) if len(unseen) == 1 else map(rng.permutation, unseen)
+    if min(count_people(real.people[rows]) for rows in (outsiders, known)) < FEWEST_UNSEEN // 2:
+        return too_few
+    scans, real = real.where_measured(scans), replace(real, scans=real.where_measured(real.scans))
+    comparison = Comparison(real, scans, GramPool.from_voxels(real, scans, classes), members, outsiders, known)
     try:
         return Evaluation(summarize([measure(comparison, rng)]), design=design_of(comparison))
     except DataError:
         return Evaluation(reason=TOO_ALIKE)
+
+
+def _with_regional(evaluation: Evaluation, findings: RegionalFindings | None) -> Evaluation:
+    return replace(evaluation, regional=findings.figures, n_regions=findings.n_regions) if findings else evaluation
+
+
+def _regions(data: CohortData, mask: Any, atlas: Any) -> Regions:
+    """An array's columns lie where `mask` says, with the last axis fastest. Images have the first axis fastest."""
+    of_images, modelled = data.format.grid is not None, data.format.modelled
+    grid = data.format.grid or (None if mask is None else Volume(mask, "The mask").grid)
+    if not of_images and isinstance(atlas, list | tuple | np.ndarray) and np.shape(atlas) == modelled.shape:
+        atlas = Atlas(whole_labels(np.asarray(atlas, float), "The atlas"), {}, "The atlas")
+    elif atlas is not None and not isinstance(atlas, Atlas):
+        if grid is None:
+            raise DataError(f"For an array without a mask, the atlas must be {len(modelled)} labels: one a column.")
+        atlas = read_atlas(atlas, grid)
+        if not of_images:
+            labels, inside = (flat.reshape(grid.shape, order="F") for flat in (atlas.labels, read_mask(mask, grid)))
+            atlas = replace(atlas, labels=labels[inside])
+    affine = None if grid is None else grid.affine[:, [2, 1, 0, 3]] if of_images else grid.affine
+    return regions_of(data.training.scans, data.training.geometry, affine, atlas and atlas.within(modelled))
 
 
 def _scans_of(cohort: Cohort) -> Array | list[Any]:

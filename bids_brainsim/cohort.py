@@ -114,7 +114,8 @@ class CohortData:
     """A cohort as models see it. `rows` are those of the given scans that stayed; later fields are from `load_cohort`.
 
     `options` are the reading options that the output records, and `covariates` the columns that the user was handed.
-    `spill` is the folder for matrices that memory cannot hold.
+    `spill` is the folder for matrices that memory cannot hold. `screened` names the scans that were left out, merged
+    or filled, so it is for the data's owner alone.
     """
 
     training: TrainingSet
@@ -125,6 +126,7 @@ class CohortData:
     covariates: Any = None
     spill: Path | None = None
     intensities: Intensities = field(default_factory=Intensities)
+    screened: Sequence[str] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -248,7 +250,11 @@ def _from_images(
 
     training = tidier.training(take, inside, intensities)
     return CohortData(
-        training, ScanFormat(training.geometry, grid), tidier.kept.rows, source.image_type if source else None
+        training,
+        ScanFormat(training.geometry, grid),
+        tidier.kept.rows,
+        source.image_type if source else None,
+        screened=tidier.notes,
     )
 
 
@@ -312,4 +318,5 @@ def _from_array(array: Array, labels: list[str], people: list[str], mask: Any, t
     else:
         bits = np.packbits(columns)
         training = tidier.training(lambda row, _: PackedVolume(bits, tidier.read(row)[columns]), columns, Intensities())
-    return CohortData(training, ScanFormat(training.geometry, None, np.flatnonzero(~columns).tolist()), kept.rows)
+    scan_format = ScanFormat(training.geometry, None, np.flatnonzero(~columns).tolist())
+    return CohortData(training, scan_format, kept.rows, screened=tidier.notes)

@@ -62,6 +62,10 @@ effects : list of (class, map, percent), optional
     Change a class by `percent` where the map is 1. A map is a path, an image, or a number for each column.
 evaluate : {"none", "quick", "full"}, default "quick"
     The audit and the report. ``"full"`` adds the paper's experiments.
+atlas : path or image, optional
+    A label image of the regions to audit, named by the BIDS .tsv beside it. By default regions are cut from the mask.
+internal_report : path, optional
+    Write an HTML page for the data's owner, which shows real averages and regional tables. Never in `output_dir`.
 max_membership_auc : float, optional
     Publish nothing if the audit finds a higher membership AUC, or cannot tell.
 seed : int, optional

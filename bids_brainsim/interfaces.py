@@ -18,7 +18,7 @@ from bids_brainsim.loading import CohortReader
 from bids_brainsim.publishing import DatasetWriter, SyntheticDataset
 from bids_brainsim.settings import Settings
 
-FILE_INPUTS = ("bids_dir", "output_dir", "labels", "mask", "reference_mask", "design", "from_model")
+FILE_INPUTS = ("bids_dir", "output_dir", "labels", "mask", "reference_mask", "design", "from_model", "atlas")
 # Nipype turns an exception into text. A failed node leaves it in this file, for its message and exit code.
 FAILURE = "failure.pickle"
 
@@ -60,6 +60,7 @@ class JobInputSpec(BaseInterfaceInputSpec):
     reference_mask = _InputFile(desc="the region for reference normalization")
     design = _InputFile(desc="a table of the subjects to draw")
     from_model = _InputFile(desc="a saved model to draw from")
+    atlas = _InputFile(desc="a label image of the regions to audit")
     options = traits.Dict(traits.Str, usedefault=True, nohash=True, desc="any other keywords of synthesize")
 
 
@@ -74,6 +75,7 @@ class DatasetOutputSpec(TraitedSpec):
     participants_file = File(exists=True, desc="the class and covariates of each subject")
     report_file = File(exists=True, desc="the HTML report, unless evaluate is none")
     model_file = File(exists=True, desc="the saved model, if save_model is given")
+    internal_report_file = File(exists=True, desc="the page that shows real scans, if internal_report is given")
     summary = traits.Str(desc="what was done, in a few lines")
 
 
@@ -142,6 +144,7 @@ class PrepareScans(_JobInterface):
                 reader = CohortReader(settings.query, settings.resources, kept, with_classes=False)
             else:
                 reader = job.checked_reader(settings, kept)
+                job.checked_atlas(settings, reader)
             reader.prepare(range(len(reader.selection.readable))[chunk::n_chunks])
         return {"out_files": list(map(str, reader.kept_files()))}
 
@@ -184,6 +187,7 @@ def _outputs_of(dataset: SyntheticDataset) -> dict[str, str]:
         "participants_file": dataset.output_dir / "participants.tsv",
         "report_file": dataset.report,
         "model_file": dataset.saved_model,
+        "internal_report_file": dataset.internal_report,
         "summary": dataset,
     }
     return {name: str(value) for name, value in outputs.items() if value}

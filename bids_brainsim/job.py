@@ -12,13 +12,15 @@ from threadpoolctl import threadpool_limits
 from bids_brainsim.auditing import audit
 from bids_brainsim.docstrings import fill_doc
 from bids_brainsim.errors import DataError, UsageError
+from bids_brainsim.evaluation.regional.regions import Atlas
+from bids_brainsim.io.atlas import read_atlas
 from bids_brainsim.io.bids.finding import require_folder
 from bids_brainsim.io.derivatives.dataset import read_user_description, require_writable
 from bids_brainsim.io.nifti.sources import read_effect_map
 from bids_brainsim.io.work_folder import FolderStore, key_of, work_store
 from bids_brainsim.loading import CohortReader
 from bids_brainsim.progress import log
-from bids_brainsim.publishing import DatasetWriter, SyntheticDataset, claimed
+from bids_brainsim.publishing import DatasetWriter, SyntheticDataset, claimed, write_internal_report
 from bids_brainsim.resources import available_cpus
 from bids_brainsim.settings import Effect, Settings, StrPath
 from bids_brainsim.simulator import BrainSimulator, request_for, seed_from
@@ -56,6 +58,8 @@ def synthesize(
     null: bool = False,
     effect: Iterable[Effect] | None = None,
     evaluate: str = "quick",
+    atlas: Any = None,
+    internal_report: StrPath | None = None,
     max_membership_auc: float | None = None,
     seed: int | None = None,
     dataset_description: StrPath | None = None,
@@ -95,7 +99,10 @@ def running(settings: Settings) -> Iterator[None]:
 
 
 def audited_simulator(settings: Settings) -> BrainSimulator:
-    """Read, fit and audit, reusing what the work folder holds; or else open the saved model."""
+    """Read, fit and audit, reusing what the work folder holds; or else open the saved model.
+
+    Any internal report is written here, so that the owner has it even if the model may not be published.
+    """
     if settings.from_model:
         return _loaded_simulator(settings)
     running_options: dict[str, Any] = {
@@ -104,6 +111,7 @@ def audited_simulator(settings: Settings) -> BrainSimulator:
     }
     with work_store(settings.resources.work_dir) as kept:
         reader = checked_reader(settings, kept)
+        atlas = checked_atlas(settings, reader)
         cohort = reader.read()
         key = key_of("fit", reader.key, settings.config)
         if kept and (simulator := kept.get(key)):
@@ -114,14 +122,16 @@ def audited_simulator(settings: Settings) -> BrainSimulator:
             simulator = BrainSimulator(**asdict(settings.config), **running_options).fit(cohort)
             if kept:
                 kept[key] = simulator
-        key = key_of("evaluation", key, settings.evaluate, simulator.seed_)
+        key = key_of("evaluation", key, settings.evaluate, simulator.seed_, atlas and (atlas.labels, atlas.names))
         if kept and (evidence := kept.get(key)):
             log.info("Reusing the evaluation from the work folder.")
             simulator.evaluation_, simulator.report_maps_ = evidence
         elif settings.evaluate != "none":
-            audit(simulator, cohort, experiments=settings.evaluate == "full")
+            audit(simulator, cohort, atlas=atlas, experiments=settings.evaluate == "full")
             if kept:
                 kept[key] = simulator.evaluation_, simulator.report_maps_
+    if settings.destination.internal_report:
+        write_internal_report(simulator, settings.order, settings.destination)
     return simulator
 
 
@@ -139,6 +149,16 @@ def checked_reader(settings: Settings, kept: FolderStore | None) -> CohortReader
     request = request_for(settings.order, sizes, columns, class_column, partial(read_effect_map, grid=selection.grid))
     reader.plan.require_output_space(destination.output_dir, request.total)
     return reader
+
+
+def checked_atlas(settings: Settings, reader: CohortReader) -> Atlas | None:
+    """The atlas, if any, on the cohort's grid. It is read before the scans are."""
+    if settings.atlas is None:
+        return None
+    atlas, mask = read_atlas(settings.atlas, reader.selection.grid), reader.selection.mask
+    if mask is not None:
+        atlas.within(mask)
+    return atlas
 
 
 def check_scans(settings: Settings) -> str:

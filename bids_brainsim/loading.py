@@ -189,8 +189,9 @@ class CohortReader:
             self._covariates(training.covariates),
             self._spill,
             intensities,
+            tidier.notes,
         )
-        described = (selection.grid.key(), selection.covariates, selection.kind, data.options)
+        described = (selection.grid.key(), selection.covariates, selection.kind, data.options, data.screened)
         self.key = key_of(sorted(self._keys.items()), kept.rows, kept.labels, kept.people, mask, described)
         rest = (lambda row: store[keys[row]]) if selection.mask is None else (lambda _: blank)
         volumes = [LoadedVolume(data, row, rest, tidier.repairs.get(row)) for row in range(len(keys))]

@@ -10,7 +10,7 @@ from typing import Any
 
 from bids_brainsim.budget import StoragePlan
 from bids_brainsim.docstrings import fill_doc
-from bids_brainsim.errors import CannotCreateError, DataError
+from bids_brainsim.errors import CannotCreateError, DataError, UsageError
 from bids_brainsim.evaluation.maps import report_maps_of
 from bids_brainsim.evaluation.results import Evaluation
 from bids_brainsim.io.bids.classes import unused_class_column
@@ -22,13 +22,17 @@ from bids_brainsim.io.model_file.archive import SavedModel
 from bids_brainsim.io.work_folder import key_of
 from bids_brainsim.numerics.batches import Batch, batches
 from bids_brainsim.parallel import thread_map
-from bids_brainsim.progress import track
+from bids_brainsim.progress import log, track
 from bids_brainsim.report.documents import report_page, write_documents
 from bids_brainsim.report.notes import notes_on
 from bids_brainsim.report.run_info import RunInfo
+from bids_brainsim.report.wording import INTERNAL_MARK
 from bids_brainsim.settings import Destination, Effect, Order, StrPath, build
 from bids_brainsim.simulator import BrainSimulator
 from bids_brainsim.stopping import raise_if_stopped
+
+# An internal report has its mark within this many bytes of its start.
+_HEAD_BYTES = 256
 
 
 @dataclass(frozen=True)
@@ -49,7 +53,7 @@ class SyntheticDataset:
         The seed, given or drawn.
     evaluation : Evaluation or None
         The audit, unless the dataset has none.
-    report, saved_model : Path or None
+    report, saved_model, internal_report : Path or None
         Where these were written.
     """
 
@@ -61,6 +65,7 @@ class SyntheticDataset:
     evaluation: Evaluation | None
     report: Path | None
     saved_model: Path | None
+    internal_report: Path | None = None
 
     def __fspath__(self) -> str:
         return str(self.output_dir)
@@ -68,6 +73,7 @@ class SyntheticDataset:
     def __str__(self) -> str:
         by_class = ", ".join(f"{name} {count}" for name, count in self.counts.items())
         places = {"Output": self.output_dir, "Report": self.report, "Saved model": self.saved_model}
+        places["Internal report, not for sharing"] = self.internal_report
         lines = [
             f"Wrote {sum(self.counts.values())} synthetic subjects: {by_class}",
             f"Model {self.model}, L = {self.n_components}, seed {self.seed}",
@@ -116,24 +122,43 @@ def write_derivatives(
 
 
 @fill_doc
-def write_report(simulator: BrainSimulator, path: StrPath) -> Path:
+def write_report(simulator: BrainSimulator, path: StrPath, *, internal: bool = False) -> Path:
     """Write the report alone: one HTML page that needs nothing else. Call `audit` first, or it has no figures.
 
     Parameters
     ----------
     path : path
         The .html file to write or replace.
+    internal : bool, default False
+        Write the page for the data's owner, with real averages and regional tables. It needs `audit`, may not lie in
+        a synthetic dataset, and replaces only another such page.
 
     Returns
     -------
     Path
         That file.
     """
-    page = report_page(_run_info(simulator, _dataset(simulator, Order()), {}, report=True))
-    Path(path).parent.mkdir(parents=True, exist_ok=True)
-    with atomic_write(Path(path)) as file:
-        file.write(page.encode())
-    return Path(path)
+    if internal:
+        if not (simulator.report_maps_ and simulator.report_maps_.real):
+            raise UsageError("An internal report shows the real scans. Call audit(simulator, cohort) first.")
+        _require_place_for_internal(Path(path))
+    return _write_page(_run_info(simulator, _dataset(simulator, Order()), {}, report=True), Path(path), internal)
+
+
+def write_internal_report(simulator: BrainSimulator, order: Order, destination: Destination) -> None:
+    """The owner's page of a job that has `claimed` its destination."""
+    assert destination.internal_report is not None
+    given = read_user_description(path) if (path := destination.dataset_description) else {}
+    run_info = _run_info(simulator, _dataset(simulator, order), given, report=True)
+    log.info("Wrote the internal report: %s", _write_page(run_info, destination.internal_report, internal=True))
+
+
+def _write_page(run_info: RunInfo, path: Path, internal: bool) -> Path:
+    page = report_page(run_info, internal)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with atomic_write(path) as file:
+        file.write(page.encode(errors="backslashreplace"))
+    return path
 
 
 class DatasetWriter:
@@ -200,6 +225,7 @@ class DatasetWriter:
             simulator.evaluation_ if run_info.was_evaluated else None,
             destination.output_dir / "docs/report.html" if destination.report else None,
             destination.save_model,
+            destination.internal_report,
         )
 
     def _recorded_options(self) -> dict[str, Any]:
@@ -211,11 +237,11 @@ class DatasetWriter:
 
 @contextmanager
 def claimed(destination: Destination, resumable: bool = False) -> Iterator[None]:
-    """Hold OUTPUT_DIR, once it is clear that the model can be saved too."""
+    """Hold OUTPUT_DIR, once it is clear that the model and the internal report can be written too."""
+    if destination.internal_report:
+        _require_place_for_internal(destination.internal_report)
     if path := destination.save_model:
-        folder = nearest_existing(path.parent)
-        if not (folder.is_dir() and os.access(folder, os.W_OK | os.X_OK)):
-            raise CannotCreateError(f"Cannot write {path}. Give --save-model a file in a writable folder.")
+        _require_folder_for(path, "--save-model")
         if os.path.lexists(path):
             try:
                 SavedModel.read(path)
@@ -225,6 +251,27 @@ def claimed(destination: Destination, resumable: bool = False) -> Iterator[None]
                 raise CannotCreateError(f"{path} holds an earlier model. Pass --overwrite, or choose another name.")
     with staging.claimed(destination.output_dir, destination.overwrite, resumable):
         yield
+
+
+def _require_folder_for(path: Path, option: str) -> None:
+    folder = nearest_existing(path.parent)
+    if not (folder.is_dir() and os.access(folder, os.W_OK | os.X_OK)):
+        raise CannotCreateError(f"Cannot write {path}. Give {option} a file in a writable folder.")
+
+
+def _require_place_for_internal(path: Path) -> None:
+    _require_folder_for(path, "--internal-report")
+    if dataset := staging.enclosing_output(path):
+        raise UsageError(f"The internal report shows real scans, so it may not lie in {dataset}. Put it elsewhere.")
+    if os.path.lexists(path) and not _is_internal_report(path):
+        raise CannotCreateError(f"{path} exists, and is not an internal report. Choose another name.")
+
+
+def _is_internal_report(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return f'<meta name="generator" content="{INTERNAL_MARK}">'.encode() in file.read(_HEAD_BYTES)
 
 
 @contextmanager

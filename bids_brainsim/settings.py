@@ -29,7 +29,7 @@ _PATHS: tuple[str, ...] = (
     "labels",
     "mask",
 )
-_PATHS += ("reference_mask", "design", "dataset_description")
+_PATHS += ("reference_mask", "design", "dataset_description", "atlas", "internal_report")
 _LISTS = ("participant_label", "session_label", "classes", "covariates")
 
 
@@ -67,12 +67,18 @@ class Destination:
     save_model: Path | None = None
     dataset_description: Path | None = None
     overwrite: bool = False
+    internal_report: Path | None = None
 
     def __post_init__(self) -> None:
         if self.max_membership_auc is not None and not 0.5 <= self.max_membership_auc <= 1:
             raise UsageError("--max-membership-auc takes a number from 0.5, which is chance, to 1.")
         if self.save_model and (_within(self.save_model, self.output_dir) or _within(self.output_dir, self.save_model)):
             raise UsageError(f"--save-model {self.save_model} overlaps OUTPUT_DIR. Keep them apart.")
+        for name, path in {"OUTPUT_DIR": self.output_dir, "--save-model": self.save_model}.items():
+            if _within(self.internal_report, path) or _within(path, self.internal_report):
+                raise UsageError(
+                    f"--internal-report {self.internal_report} overlaps {name}. It shows real scans, so keep it apart."
+                )
 
 
 @dataclass(frozen=True)
@@ -86,6 +92,7 @@ class Settings:
     resources: Resources
     evaluate: str = "quick"
     from_model: Path | None = None
+    atlas: Any = None
 
     @classmethod
     def of(cls, options: Mapping[str, Any]) -> "Settings":
@@ -100,6 +107,10 @@ class Settings:
             raise UsageError(f"There is no evaluation {self.evaluate!r}. Use {listing(EVALUATIONS)}.")
         if self.destination.max_membership_auc is not None and self.evaluate == "none" and not self.from_model:
             raise UsageError("--max-membership-auc needs the audit. Leave out --evaluate none.")
+        for name, value in {"--atlas": self.atlas, "--internal-report": self.destination.internal_report}.items():
+            if value is not None and (self.from_model or self.evaluate == "none"):
+                other = "--from-model" if self.from_model else "--evaluate none"
+                raise UsageError(f"{name} needs the audit of the real scans, which {other} skips. Leave one out.")
         if self.from_model:
             self._require_nothing_to_fit()
         self._require_separate_folders()
@@ -112,17 +123,20 @@ class Settings:
 
     def _require_separate_folders(self) -> None:
         source, output, work = self.query.bids_dir, self.destination.output_dir, self.resources.work_dir
-        saved = self.destination.save_model
+        saved, internal = self.destination.save_model, self.destination.internal_report
         files = {"--labels": self.query.labels, "--mask": self.query.mask, "--design": self.order.design}
+        files["--atlas"] = self.atlas
         inputs = [("BIDS_DIR", source), ("--work-dir", work), ("--from-model", self.from_model), *files.items()]
         for name, path in [*inputs, *(("--effect", effect[1]) for effect in self.order.effect)]:
             if _within(path, output):
                 raise UsageError(f"OUTPUT_DIR {output} may not be or contain {name} ({path}). Keep them apart.")
-        if _within(work, saved):
-            raise UsageError("--save-model names a file, but --work-dir needs a folder there. Keep them apart.")
+        written = {"--save-model": saved, "--internal-report": internal}
+        for name, path in written.items():
+            if _within(work, path):
+                raise UsageError(f"{name} names a file, but --work-dir needs a folder there. Keep them apart.")
         if work and _within(output, work / "kept"):
             raise UsageError(f"OUTPUT_DIR may not lie in {work / 'kept'}, which holds real images. Choose another.")
-        for name, path in {"OUTPUT_DIR": output, "--work-dir": work, "--save-model": saved}.items():
+        for name, path in {"OUTPUT_DIR": output, "--work-dir": work, **written}.items():
             inside = _within(path, source) and not self.from_model
             if path and inside and source.resolve() / "derivatives" not in path.resolve().parents:
                 raise UsageError(f"{name} {path} lies in the input. Put it elsewhere, or under BIDS_DIR/derivatives.")

@@ -77,9 +77,12 @@ class Tidier:
         self.holes = find_holes(sample, verdicts.lacking[kept.rows], self.read, counts >= FEWEST_PEOPLE, threads)
         self.unmodelled = (counts > 0) & (counts < FEWEST_PEOPLE) & has_rare_places(sample)
         self._discount_holes()
+        names = [Path(verdicts.names[kept.rows[row]]).name for row in self.holes]
+        # The terminal names the first few, and the internal report all.
+        self.notes = kept.notes + [f"{name} lacks a part, which is learned from the others." for name in names]
         for note in kept.notes if warn else ():
             log.warning("%s", note)
-        if warn and (names := [Path(verdicts.names[kept.rows[row]]).name for row in self.holes]):
+        if warn and names:
             log.warning("Scans that lack a part, which is learned from the others: %s.", listing(names))
 
     @property

@@ -15,7 +15,7 @@ from bids_brainsim.simulator import seed_from
 with offline():
     from nipype import IdentityInterface, Merge, Node, Workflow
 
-OUTPUTS = ("output_dir", "participants_file", "report_file", "model_file", "summary")
+OUTPUTS = ("output_dir", "participants_file", "report_file", "model_file", "internal_report_file", "summary")
 
 
 def init_brainsim_wf(
@@ -29,8 +29,8 @@ def init_brainsim_wf(
     """Build the workflow. It also takes every keyword of `bids_brainsim.synthesize`.
 
     ``inputnode`` has ``bids_dir`` and ``output_dir``, and the optional files ``labels``, ``mask``, ``reference_mask``,
-    ``design`` and ``from_model``. ``outputnode`` has ``output_dir``, ``participants_file``, ``report_file``,
-    ``model_file`` and ``summary``.
+    ``design``, ``from_model`` and ``atlas``. ``outputnode`` has ``output_dir``, ``participants_file``, ``report_file``,
+    ``model_file``, ``internal_report_file`` and ``summary``.
 
     Parameters
     ----------

@@ -51,7 +51,7 @@ def run_info_of(folder, labels, *options, images=None):
         patch.setattr(publishing, "write_documents", recording)
         # The report needs the experiments' layout, not their precision.
         patch.setattr("bids_brainsim.evaluation.paper.vaf.N_FOLDS", 2)
-        patch.setattr("bids_brainsim.evaluation.paper.generalization.N_FOLDS", 2)
+        patch.setattr("bids_brainsim.evaluation.paper.experiments.N_FOLDS", 2)
         synthesize(make_dataset(folder / "in", labels, images), folder / "out", "-n", "2", "--nprocs", "1", *options)
     return seen[0]
 

@@ -14,7 +14,7 @@ from bids_brainsim.progress import log
 
 CONFIG, PRODUCT, OUTPUT = Path("config.json"), Path("product.json"), Path("output")
 IMAGES = "images"
-_HEADLINES = ("variance_ratio", "detection_auc", "membership_auc")
+_HEADLINES = ("variance_ratio", "detection_auc", "membership_auc", "effect_kept")
 
 
 def main(words: Sequence[str] | None = None) -> int:
@@ -97,7 +97,7 @@ def _items(option: Option, value: object) -> list[str]:
 
 def _product(summary: str) -> dict[str, Any]:
     messages = [{"type": "success", "msg": summary.partition("\n")[0]}]
-    product = {"brainlife": messages, "summary": summary.replace(str(OUTPUT.absolute()), str(OUTPUT))}
+    product = {"brainlife": messages, "summary": summary.replace(f": {Path.cwd()}/", ": ")}
     if (path := OUTPUT / "docs/evaluation.json").exists():
         evaluation = read_json(path)
         for topic, verdict in evaluation["verdicts"].items():

@@ -25,6 +25,7 @@ _OVERRIDES: dict[str, Entry] = {
     "output_dir": {"type": "String"},
     "work_dir": {"type": "String"},
     "save_model": {"type": "String"},
+    "internal_report": {"type": "String"},
     "analysis_level": {"value-choices": list(LEVELS)},
 }
 _PART_TYPES = {"FILE": "File", "MAP": "File", "PERCENT": "Number"}
@@ -36,6 +37,7 @@ _OUTPUTS = (
     ("evaluation", "output_dir", "/docs/evaluation.json", "The figures of the evaluation"),
     ("methods", "output_dir", "/docs/methods.md", "The methods text"),
     ("saved_model", "save_model", "", "The fitted model"),
+    ("owner_report", "internal_report", "", "The internal report, which shows real scans"),
 )
 
 

@@ -222,6 +222,13 @@ def _evaluation(add: Any) -> None:
         default="quick",
         help="the audit and report; full adds the paper's experiments (default: %(default)s)",
     )
+    add("--atlas", type=path, metavar="FILE", help="a label image of the regions to audit (default: cut from the mask)")
+    add(
+        "--internal-report",
+        type=path,
+        metavar="FILE",
+        help="an HTML page for the data's owner, with real averages and regional tables; never inside OUTPUT_DIR",
+    )
     add("--max-membership-auc", type=float, metavar="X", help="publish nothing if the audit finds more, or cannot tell")
 
 

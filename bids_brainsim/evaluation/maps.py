@@ -1,12 +1,17 @@
-"""The maps and curves that the report draws. Of real scans it holds only averages over the cohort or a class."""
+"""The maps, curves and regional tables that the reports draw. Those of real scans are for the internal one only."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from bids_brainsim.arrays import Array
 from bids_brainsim.evaluation.paper.tmaps import TMap
+from bids_brainsim.evaluation.regional.findings import RegionalFindings, RegionalValues, compare_regions
+from bids_brainsim.evaluation.regional.regions import Regions
+from bids_brainsim.models.covariates.columns import CovariateTable
 from bids_brainsim.models.training import TrainingSet
+from bids_brainsim.numerics.batches import Batch
 from bids_brainsim.numerics.matrix import mean_weights
 from bids_brainsim.sampling.sampler import Sampler
 
@@ -41,7 +46,8 @@ class ReportMaps:
     """`examples` is (classes, examples, voxels): each class's first subjects. `eigenbrains` are the leading few.
 
     `scores` is an axis in synthetic SDs. `real` is None when the real cohort is not at hand. After a full evaluation,
-    `t_maps` has a real and a synthetic map for each pair of classes.
+    `t_maps` has the real map, if any, and then the synthetic one for each pair of classes. `screened` names the
+    scans that were left out, merged or filled.
     """
 
     examples: Array
@@ -49,11 +55,20 @@ class ReportMaps:
     scores: Array
     synthetic: CohortMaps
     real: CohortMaps | None
-    t_maps: dict[tuple[str, str], tuple[TMap, TMap]] = field(default_factory=dict)
+    t_maps: Mapping[tuple[str, str], tuple[TMap, ...]] = field(default_factory=dict)
+    regional: RegionalFindings | None = None
+    screened: Sequence[str] = ()
+
+    def public(self) -> "ReportMaps":
+        """Only what the model draws, which is all that OUTPUT_DIR may show."""
+        t_maps = {pair: maps[-1:] for pair, maps in self.t_maps.items()}
+        return ReportMaps(self.examples, self.eigenbrains, self.scores, self.synthetic, None, t_maps)
 
 
-def report_maps_of(sampler: Sampler, real: TrainingSet | None, threads: int) -> ReportMaps:
-    """From the first subjects that the run itself draws."""
+def report_maps_of(
+    sampler: Sampler, real: TrainingSet | None, threads: int, regions: Regions | None = None
+) -> ReportMaps:
+    """From the first subjects that the run draws. Given `real` and `regions`, it holds the regional audit."""
     cohort_model = sampler.cohort_model
     n_classes, n_voxels = len(cohort_model.classes), cohort_model.n_voxels
     per_class = max(N_DRAWN // n_classes, N_EXAMPLES)
@@ -63,10 +78,13 @@ def report_maps_of(sampler: Sampler, real: TrainingSet | None, threads: int) -> 
     examples = np.empty((n_classes, N_EXAMPLES, n_voxels), np.float32)
     sums, squares = np.zeros((2, n_classes, n_voxels), np.float32)
     scores = np.empty((n_classes, per_class, len(axes)))
+    regional_means = []
     for number, image in enumerate(sampler.images(dict.fromkeys(cohort_model.classes, per_class), threads)):
         label, draw = divmod(number, per_class)
         if draw < N_EXAMPLES:
             examples[label, draw] = image
+        if regions:
+            regional_means.append(regions.means(image))
         image -= origin
         sums[label] += image
         squares[label] += image * image
@@ -88,7 +106,10 @@ def report_maps_of(sampler: Sampler, real: TrainingSet | None, threads: int) -> 
     synthetic = CohortMaps(
         origin + mean, np.sqrt(variance), origin + sums / per_class, explained, densities(list(scores))
     )
-    summary = None
+    summary = findings = None
+    if real is not None and regions:
+        own = RegionalValues(regions.means_of(real.scans), real.labels, real.people, real.covariates)
+        findings = compare_regions(regions, real.classes, own, _drawn(sampler, np.array(regional_means), per_class))
     if real is not None:
         scans, projected = real.scans, real.scans.project(axes, origin)
         summary = CohortMaps(
@@ -98,7 +119,16 @@ def report_maps_of(sampler: Sampler, real: TrainingSet | None, threads: int) -> 
             projected.var(0) / np.square(scans.sd, dtype=np.float64).sum(),
             densities([projected[real.labels == label] for label in range(n_classes)]),
         )
-    return ReportMaps(examples, axes[:N_EIGENBRAINS].copy(), axis, synthetic, summary)
+    return ReportMaps(examples, axes[:N_EIGENBRAINS].copy(), axis, synthetic, summary, regional=findings)
+
+
+def _drawn(sampler: Sampler, values: Array, per_class: int) -> RegionalValues:
+    """The regional values of each class's first subjects, with their classes and covariates."""
+    model = sampler.cohort_model
+    subjects = [sampler.subjects(Batch(name, range(1, per_class + 1))) for name in model.classes]
+    labels, rows = map(np.concatenate, zip(*subjects, strict=True))
+    covariates = CovariateTable(model.columns, rows) if model.columns else None
+    return RegionalValues(values, labels, np.arange(len(labels)), covariates)
 
 
 def _smooth_density(values: Array, axis: Array) -> Array:

@@ -52,9 +52,10 @@ class Axis:
 
     @classmethod
     def log(cls, values: Array, start: float, end: float) -> "Axis":
-        """For values of 1 and more."""
+        """For positive values."""
         low, high = float(values.min()), float(values.max())
-        ticks = [tick for power in range(7) for factor in (1, 2, 5) if low <= (tick := factor * 10**power) <= high]
+        factors = (1, 2, 5) if high <= 5000 * low else (1,)
+        ticks = [tick for power in range(-6, 7) for factor in factors if low <= (tick := factor * 10**power) <= high]
         return cls(low / 1.15, high * 1.15, start, end, ticks, logarithmic=True)
 
     def at(self, value: float) -> float:

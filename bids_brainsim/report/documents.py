@@ -1,11 +1,12 @@
 """The documents that go with a synthetic dataset: its README, methods text, evaluation and report."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from bids_brainsim.io.files import write_json
 from bids_brainsim.report.methods import methods_of
 from bids_brainsim.report.run_info import RunInfo
-from bids_brainsim.report.wording import CAUTION, class_rows, counted, escaped, summary_of
+from bids_brainsim.report.wording import CAUTION, LEFT_OUT, class_rows, counted, escaped, summary_of
 
 
 def write_documents(root: Path, run_info: RunInfo) -> None:
@@ -19,12 +20,13 @@ def write_documents(root: Path, run_info: RunInfo) -> None:
         (docs / "report.html").write_bytes(report_page(run_info).encode())
 
 
-def report_page(run_info: RunInfo) -> str:
-    """The report's HTML. `run_info` must have `report_maps`."""
+def report_page(run_info: RunInfo, internal: bool = False) -> str:
+    """The report's HTML. `run_info` must have `report_maps`, and only an `internal` page is given the real ones."""
     from bids_brainsim.report.page import page
 
     assert run_info.report_maps is not None
-    return page(run_info, run_info.report_maps, methods_of(run_info))
+    maps = run_info.report_maps if internal else run_info.report_maps.public()
+    return page(replace(run_info, report_maps=maps), maps, methods_of(run_info), internal)
 
 
 def readme(run_info: RunInfo) -> str:
@@ -40,10 +42,11 @@ def readme(run_info: RunInfo) -> str:
         "## Verdict",
         "",
         *(
-            f"- **{topic.capitalize()}: {level}.** {escaped(text)}"
-            for topic, (level, text) in run_info.evaluation.verdicts.items()
+            f"- **{topic.capitalize()}: {card.level}.** {escaped(card.text)} {escaped(card.advice)}"
+            for topic, card in run_info.evaluation.cards.items()
         ),
         "",
+        *([f"## {LEFT_OUT}", "", *(f"- {escaped(one)}" for one in run_info.left_out), ""] if run_info.left_out else []),
         "## Contents",
         "",
         "| Class | Synthetic subjects | Real scans modelled |",

@@ -91,9 +91,11 @@ def methods_of(run_info: RunInfo) -> Methods:
     sentences = [
         *_source(run_info),
         *_model(run_info.cohort_model),
+        *run_info.left_out,
         *_drawing(run_info),
         *run_info.notes,
         *_audit(run_info.evaluation),
+        *_regional_audit(run_info.evaluation),
         *_experiments(run_info.evaluation),
     ]
     paragraph = " ".join(sentences)
@@ -138,7 +140,8 @@ def _drawing(run_info: RunInfo) -> Iterator[str]:
 
 def _audit(evaluation: Evaluation) -> Iterator[str]:
     if not evaluation.figures:
-        yield f"Realism, use and privacy were not measured. {evaluation.reason or ''}".strip()
+        topics = "Realism and privacy" if evaluation.regional else "Realism, use and privacy"
+        yield f"{topics} were not measured. {evaluation.reason or ''}".strip()
         return
     figures, design = evaluation.figures, evaluation.design
     repeats = f", averaging over {design['splits']} random splits" if design.get("splits", 1) > 1 else ""
@@ -163,6 +166,20 @@ def _audit(evaluation: Evaluation) -> Iterator[str]:
         f"synthetic images alone, and {by_mean:.2f} from their means given a reference cohort (after "
         f"{MEMBERSHIP.citation})."
     )
+
+
+def _regional_audit(evaluation: Evaluation) -> Iterator[str]:
+    if not evaluation.regional:
+        return
+    yield (
+        f"The published model was compared with its own cohort in {counted(evaluation.n_regions, 'region')}. Its SDs "
+        f"were {evaluation.regional['regional_spread'].value:.2f} times the real ones in the class that agreed least."
+    )
+    if evaluation.effect_kept is not None:
+        yield (
+            "Where the real class differences were clearest (false discovery rate 0.05), the slope of synthetic on "
+            f"real differences was {evaluation.effect_kept:.2f}."
+        )
 
 
 def _experiments(evaluation: Evaluation) -> Iterator[str]:

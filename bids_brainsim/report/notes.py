@@ -8,7 +8,7 @@ from bids_brainsim.sampling.sampler import Sampler
 
 
 def notes_on(sampler: Sampler, from_saved: bool) -> tuple[str, ...]:
-    """What the README and the report say of the request, and of what the fit left out."""
+    """What the README and the report say of the request."""
     return tuple(_sentences(sampler, from_saved))
 
 
@@ -19,7 +19,6 @@ def _sentences(sampler: Sampler, from_saved: bool) -> Iterator[str]:
     if columns:
         names = listing((column.name for column in columns), len(columns))
         yield f"Images were conditioned on covariates ({names}), whose linear effects were tested and denoised."
-    yield from sampler.cohort_model.dropped()
     if request.design:
         yield "The subjects were those of a design table."
     elif columns:

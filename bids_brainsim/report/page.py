@@ -8,8 +8,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from bids_brainsim.evaluation.estimates import Metric
 from bids_brainsim.evaluation.maps import ReportMaps
-from bids_brainsim.evaluation.results import METRICS, Definition, Evaluation
-from bids_brainsim.report import charts, wording
+from bids_brainsim.evaluation.results import METRICS, REGIONAL_METRICS, Definition, Evaluation
+from bids_brainsim.report import charts, regional, wording
 from bids_brainsim.report.charts import Axis
 from bids_brainsim.report.methods import Methods
 from bids_brainsim.report.panels import MOST_PAIRS, Panels
@@ -31,6 +31,13 @@ MEANINGS = {
     "membership_mean_auc": "Telling who was modelled, by the mean image and a reference cohort.",
     "membership_class_mean_auc": "The same, by the mean image of the person's class.",
     "closest_copy": "Least distance to a modelled scan, over an outsider's; 0 is a copy.",
+    "effect_kept": "Synthetic over real class differences, where the real ones are clearest.",
+    "regional_spread": "Synthetic over real regional SDs, in the class that agrees least.",
+    "spread_difference_kept": "The share kept of how much more one class varies than another.",
+    "asymmetry_kept": "The share kept of left less right; swapped sides make it negative.",
+    "covariate_effect_kept": "The share kept of the slopes of covariates.",
+    "regional_mean_error": "The typical gap between synthetic and real regional means, in real SDs.",
+    "regional_correlation_error": "The typical gap between their correlations of two regions.",
 }
 GAUGE = (5, 115)
 
@@ -46,8 +53,11 @@ class Row(NamedTuple):
 
 def rows_by_topic(evaluation: Evaluation) -> dict[str, list[Row]]:
     topics: dict[str, list[Row]] = {}
-    for name, definition in METRICS.items():
-        metric, (low, high) = evaluation.figures.get(name), definition.bounds
+    definitions = (REGIONAL_METRICS if evaluation.regional else {}) | (METRICS if evaluation.figures else {})
+    for name, definition in definitions.items():
+        metric, (low, high) = (evaluation.figures | evaluation.regional).get(name), definition.bounds
+        if not isfinite(low):
+            low = min(0, metric.low, metric.real_low) if metric else 0
         if not isfinite(high):
             high = max(2, metric.high, metric.real_high) if metric else 2
         row = Row(definition, MEANINGS[name], metric, Axis(low, high, *GAUGE, ticks=()))
@@ -55,7 +65,7 @@ def rows_by_topic(evaluation: Evaluation) -> dict[str, list[Row]]:
     return topics
 
 
-def page(run_info: RunInfo, report_maps: ReportMaps, methods: Methods) -> str:
+def page(run_info: RunInfo, report_maps: ReportMaps, methods: Methods, internal: bool) -> str:
     environment = Environment(
         loader=PackageLoader("bids_brainsim.report"),
         autoescape=True,
@@ -72,6 +82,9 @@ def page(run_info: RunInfo, report_maps: ReportMaps, methods: Methods) -> str:
         experiments=evaluation.experiments,
         report_maps=report_maps,
         methods=methods,
+        internal=internal,
+        regional=report_maps.regional,
+        regional_plots=regional,
         wording=wording,
         curves=charts,
         panels=Panels(run_info, report_maps),

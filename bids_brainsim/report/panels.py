@@ -73,7 +73,7 @@ class Panels:
         rows = [(_minus(*pair), [surviving(t_map) for t_map in maps[pair]]) for pair in pairs if pair in maps]
         anatomy = self._reference.sd if self._signed else self._reference.mean
         backdrop = self._half.pixels(anatomy / extent(anatomy))
-        return _panel(self._half, ("Real", "Synthetic"), rows, True, "t", backdrop) if rows else None
+        return _panel(self._half, list(self._cohorts), rows, True, "t", backdrop) if rows else None
 
 
 def _panel(

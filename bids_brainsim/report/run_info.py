@@ -1,4 +1,4 @@
-"""What the report, the methods text and the README may say of a run. None of it concerns one real person."""
+"""What the report, the methods text and the README may say of a run."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -28,8 +28,13 @@ class RunInfo:
     report_maps: ReportMaps | None
 
     @property
+    def left_out(self) -> list[str]:
+        """Sentences on what the fit dropped or shrank."""
+        return self.cohort_model.dropped()
+
+    @property
     def was_evaluated(self) -> bool:
-        return bool(self.evaluation.figures or self.report_maps)
+        return bool(self.evaluation.figures or self.evaluation.regional or self.report_maps)
 
 
 def cohorts_of(report_maps: ReportMaps) -> dict[str, CohortMaps]:

@@ -12,6 +12,9 @@ CAUTION = (
     "No image here is a scan of a person, but the dataset is not anonymous: it may reveal who was in the source "
     "cohort. That cohort's data-use agreement may still apply."
 )
+LEFT_OUT = "What was left out, filled in or weakened"
+# Near the start of an internal report, by which a later run knows that it may replace the file.
+INTERNAL_MARK = f"{APP} internal report"
 _IMAGES = {"pet": "PET images", "spect": "SPECT images", "statmap": "statistical maps", "map": "maps"}
 # Neither a < before a space nor an underscore inside a word is markup.
 _MARKUP = re.compile(r"[\\`*\[\]>&|$~#]|<(?! )|(?<![^\W_])_|_(?![^\W_])")

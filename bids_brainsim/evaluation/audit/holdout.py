@@ -36,7 +36,9 @@ def audit(real: TrainingSet, generator: Refitter, rng: np.random.Generator) -> E
     splits = hold_outs(real, 3 if n_people < 100 else 2 if n_people < 200 else 1, rng)
     n_unseen = min(count_people(real.people[unseen]) for _, unseen in splits)
     if n_unseen < FEWEST_UNSEEN:
-        return Evaluation(reason=f"Of {n_people} people, {n_unseen} can be held out, and it takes {FEWEST_UNSEEN}.")
+        return Evaluation(
+            reason=f"Of {n_people} people, {n_unseen} can be held out as a test; it takes {FEWEST_UNSEEN}."
+        )
     # A filled-in value is made of other people's, members' or not, so scans are compared only where they were measured.
     measured = replace(real, scans=real.where_measured(real.scans))
     real.scans.gram, measured.scans.gram  # noqa: B018  Computed now, so that subsets share them.

@@ -142,10 +142,15 @@ def _require_only_own_files(output: Path) -> None:
         )
 
 
+def enclosing_output(path: Path) -> Path | None:
+    """The published dataset that `path` lies in, if any."""
+    return next(filter(_is_own, path.resolve().parents), None)
+
+
 def _is_own(output: Path) -> bool:
     try:
         return bool(read_json(output / DESCRIPTION)["GeneratedBy"][0]["Name"] == APP)
-    except (ValueError, LookupError, TypeError):
+    except (ValueError, LookupError, TypeError, OSError):
         return False
 
 

@@ -86,7 +86,10 @@ class SavedModel:
         if self.image_type:
             image_type = dict(zip(_IMAGE_TYPE, astuple(self.image_type), strict=True))
             image_type["entities"] = list(image_type["entities"].items())  # As pairs, since their order matters.
-        figures = {name: dict(zip(_METRIC, astuple(one), strict=True)) for name, one in audit.figures.items()}
+        figures, regional = (
+            {name: dict(zip(_METRIC, astuple(one), strict=True)) for name, one in metrics.items()}
+            for metrics in (audit.figures, audit.regional)
+        )
         return {
             "labels": self.labels,
             "grid": grid and {"shape": grid.shape, "affine": grid.affine.tolist(), "code": grid.code},
@@ -97,6 +100,8 @@ class SavedModel:
                 "reason": audit.reason,
                 "design": audit.design,
                 "experiments": audit.experiments,
+                "regional": regional,
+                "n_regions": audit.n_regions,
             },
         }
 
@@ -117,8 +122,13 @@ class SavedModel:
         if kind:
             kind = kind | {"entities": dict(kind["entities"])}
             kind = ImageType(*(kind[key] for key in _IMAGE_TYPE))
-        figures = {name: Metric(*(one[key] for key in _METRIC)) for name, one in audit["figures"].items()}
-        evaluation = Evaluation(figures, audit["reason"], audit["design"], audit["experiments"])
+        figures, regional = (
+            {name: Metric(*(one[key] for key in _METRIC)) for name, one in audit[part].items()}
+            for part in ("figures", "regional")
+        )
+        evaluation = Evaluation(
+            figures, audit["reason"], audit["design"], audit["experiments"], regional, audit["n_regions"]
+        )
         return cls(cohort_model, labels, grid, blank, kind, evaluation)
 
 

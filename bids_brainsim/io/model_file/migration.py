@@ -76,4 +76,5 @@ def from_version_1(header: Mapping[str, Any], arrays: State) -> tuple[State, Sta
 
     add(header["population"], "")
     state |= {"screening.strays": 0, "screening.merged": 0, "screening.filled": 0}
-    return {**header, "image_type": header["kind"]}, state
+    evaluation = header["evaluation"] | {"regional": {}, "n_regions": 0}
+    return {**header, "image_type": header["kind"], "evaluation": evaluation}, state

@@ -1,0 +1,1 @@
+"""The regional audit: the published model against its own cohort, by region and class."""

@@ -1,0 +1,256 @@
+"""From figures to a level and plain words: what was found, how sure that is, and what to do."""
+
+from collections.abc import Iterator, Mapping
+from math import hypot, log
+from typing import NamedTuple
+
+from bids_brainsim.evaluation.estimates import Metric
+
+LEVELS = ("good", "uncertain", "fair", "poor")
+NOT_MEASURED = "not measured"
+# Where "good" ends and where "poor" begins. A third limit is what the interval of a "good" figure must rule out, if
+# not the second. docs/evaluation.md gives the same thresholds.
+DETECTION_LIMITS = (0.75, 0.9, 0.85)
+VARIANCE_LIMITS = (1.25, 1.5)
+MEMBERSHIP_LIMITS = (0.6, 0.75)
+# Any faithful mean leaks, so that alone is never "poor"; but it is never passed over.
+MEAN_MEMBERSHIP_LIMITS = (0.65, 1)
+COPY_SHORTFALL_LIMITS = (0.5, 0.67)
+ACCURACY_GAP_LIMITS = (0.05, 0.1, 0.2)
+SEPARABILITY_GAP_LIMITS = (0.1, 0.2, 0.3)
+SPREAD_LIMITS = (1.25, 1.5, 2)
+# The share of a finding that is lost, or added.
+EFFECT_LIMITS = (0.25, 0.5, 0.6)
+OTHER_FINDING_LIMITS = (0.4, 0.7)
+# A detection AUC with a wider margin comes from a classifier with too few scans to learn from: under some 20 a side.
+WIDEST_DETECTION_MARGIN = 0.27
+# Accuracies say something of use only if real scans surely get this share of the way from chance to perfect.
+LEAST_SKILL = 0.1
+
+_TRY_DEFAULTS = "If you set --model or -L, try the defaults."
+_SEE_REGIONS = "--internal-report shows which regions."
+_OTHER_FINDINGS = {
+    "spread_difference_kept": "differences in spread between classes",
+    "asymmetry_kept": "left-right differences",
+    "covariate_effect_kept": "covariate effects",
+}
+
+
+class Card(NamedTuple):
+    """A verdict in full. `text` says what was found."""
+
+    level: str
+    text: str
+    certainty: str
+    advice: str
+
+
+class Check(NamedTuple):
+    """One part of a verdict, with what to do if it fails."""
+
+    level: str
+    text: str
+    certainty: str = ""
+    advice: str = ""
+
+
+def cards(
+    figures: Mapping[str, Metric], regional: Mapping[str, Metric], reason: str | None, design: Mapping[str, int]
+) -> dict[str, Card]:
+    use = _use(figures, regional, design.get("classes", 2), reason or "")
+    if figures:
+        return {"realism": _realism(figures), "use": use, "privacy": _privacy(figures)}
+    unknown = "Nothing is known either way."
+    look = "Compare some synthetic scans with real ones by eye before you rely on them."
+    guard = "Share the images only with those who may see the real scans."
+    return {
+        "realism": Card(NOT_MEASURED, reason or "", unknown, look),
+        "use": use,
+        "privacy": Card(NOT_MEASURED, "Assume that the risk is high.", unknown, guard),
+    }
+
+
+def _level(excess: float, margin: float, good: float, poor: float, worst_case: float | None = None) -> str:
+    """`excess` is a metric's distance from its ideal, and `margin` how much of it chance could explain or hide.
+
+    "good" also needs the margin to rule out `worst_case`, which by default is where "poor" begins.
+    """
+    if excess <= good:
+        return "good" if excess + margin <= (worst_case or poor) else "uncertain"
+    return "uncertain" if excess <= margin else "fair" if excess <= poor else "poor"
+
+
+def _margin(metric: Metric) -> float:
+    """Half the interval's width, by the side that the metric's bounds did not cut short."""
+    return max(metric.value - metric.low, metric.high - metric.value)
+
+
+def _gap_margin(metric: Metric) -> float:
+    return hypot(_margin(metric), max(metric.real - metric.real_low, metric.real_high - metric.real))
+
+
+def _auc_level(metric: Metric, *limits: float) -> str:
+    return _level(metric.value - 0.5, _margin(metric), *(limit - 0.5 for limit in limits))
+
+
+def _kept_level(kept: Metric, *limits: float) -> str:
+    """A finding is lost as far as it falls short of what new real scans would keep, and inflated beyond 1."""
+    expected = min(max(kept.real, 0.1), 1)
+    excess = max(1 - kept.value / expected, kept.value - 1, 0)
+    # That the real finding may be luck excuses a loss, but is no reason to doubt that it was kept.
+    margin = _margin(kept) if excess <= limits[0] else _gap_margin(kept) / expected
+    return _level(excess, margin, *limits)
+
+
+def _worst(*levels: str) -> str:
+    return max(levels, key=LEVELS.index)
+
+
+def _range(metric: Metric, form: str = ".0%") -> str:
+    return f"{metric.low:{form}} to {metric.high:{form}}"
+
+
+def _card(checks: list[Check], if_good: str, if_uncertain: str) -> Card:
+    """The worst check comes first, and gives the level and the advice."""
+    checks = sorted(checks, key=lambda check: -LEVELS.index(check.level))
+    level = checks[0].level
+    opening = {"good": "Fairly sure.", "uncertain": "Not sure."}.get(level, "The fault is unlikely to be chance.")
+    deciding = [check for check in checks if check.level == level]
+    certainty = " ".join([opening, *[check.certainty for check in deciding if check.certainty][:2]])
+    advice = {"good": if_good, "uncertain": if_uncertain}.get(level, checks[0].advice)
+    return Card(level, " ".join(check.text for check in checks if check.text), certainty, advice)
+
+
+def _realism(figures: Mapping[str, Metric]) -> Card:
+    variance, detection = figures["variance_ratio"], figures["detection_auc"]
+    ratio = max(variance.value, 1e-6)
+    seen = _auc_level(detection, *DETECTION_LIMITS)
+    if seen == "good" and _margin(detection) > WIDEST_DETECTION_MARGIN:
+        seen = "uncertain"
+    words = {"good": "hard to tell", "uncertain": "not clearly told", "fair": "often told", "poor": "easily told"}
+    checks = [
+        Check(
+            seen,
+            f"Synthetic scans are {words[seen]} from real ones (AUC {detection.value:.2f}; 0.5 is guessing, 1 always).",
+            f"With this many people, the AUC could be {_range(detection, '.2f')}.",
+            f"Do not use them to test methods that depend on noise or fine detail. {_TRY_DEFAULTS}",
+        ),
+        Check(
+            _level(abs(log(ratio)), log(max(variance.high / ratio, 1)), *map(log, VARIANCE_LIMITS)),
+            f"They have {variance.value:.0%} of the variance of real scans.",
+            f"The variance could be {_range(variance)}.",
+            f"Do not take voxelwise power or error rates from these images. {_TRY_DEFAULTS}",
+        ),
+    ]
+    card = _card(
+        checks,
+        "Use them to try out pipelines and to teach. A trained eye may still tell them apart.",
+        "Compare some with real scans by eye. A firm answer takes about 100 people.",
+    )
+    return card._replace(text=" ".join(check.text for check in checks))
+
+
+def _use(figures: Mapping[str, Metric], regional: Mapping[str, Metric], n_classes: int, reason: str) -> Card:
+    checks = list(_regional_checks(regional))
+    if "separability" in figures:
+        checks += _classifier_checks(figures, 1 / max(n_classes, 1))
+    elif not checks:
+        text = "It takes two classes, each with people to hold out." if figures else reason
+        return Card(NOT_MEASURED, text, "Nothing is known either way.", "Check any result on the real scans.")
+    elif not figures:
+        checks.append(Check("uncertain", "", "Too few people could be held out to test the model on new ones."))
+    if regional and "effect_kept" not in regional:
+        checks.append(Check("good", "No region has a clear real class difference to check against."))
+    return _card(
+        checks,
+        "Use them to develop an analysis, then confirm its result on real scans.",
+        "Use them to try out a pipeline, but take effect sizes and sample sizes from the real scans.",
+    )
+
+
+def _regional_checks(regional: Mapping[str, Metric]) -> Iterator[Check]:
+    if kept := regional.get("effect_kept"):
+        yield Check(
+            _kept_level(kept, *EFFECT_LIMITS),
+            f"The clearest regional class differences are kept at {kept.value:.0%} of their real size.",
+            f"The share kept could be {_range(kept)}; "
+            + (
+                f"new real scans would keep about {kept.real:.0%}."
+                if kept.real_low > 0
+                else "the real ones may be luck."
+            ),
+            f"Do not take effect sizes or power from these images. {_SEE_REGIONS} --effect plants one of known size.",
+        )
+    if spread := regional.get("regional_spread"):
+        margin = hypot(log(spread.real_high), log(max(spread.high, 1e-4) / max(spread.value, 1e-4)))
+        yield Check(
+            _level(abs(log(max(spread.value, 1e-4))), margin, *map(log, SPREAD_LIMITS)),
+            f"Regional SDs are {spread.value:.0%} of the real ones, in the class that fits worst.",
+            f"Chance alone could put the SDs at {spread.real_low:.0%} to {spread.real_high:.0%}.",
+            f"Do not take normal ranges, p-values or power from these images. {_SEE_REGIONS} {_TRY_DEFAULTS}",
+        )
+    # These count only where they clearly fail: with so many checks, one would nearly always be uncertain.
+    for name, words in _OTHER_FINDINGS.items():
+        if (kept := regional.get(name)) and (level := _kept_level(kept, *OTHER_FINDING_LIMITS)) in ("fair", "poor"):
+            found = "reversed" if kept.high < 0 else f"kept at {max(kept.value, 0):.0%} of their real size"
+            yield Check(
+                level,
+                f"The clearest {words} are {found}.",
+                f"The share kept of the {words} could be {_range(kept)}.",
+                f"Do not study {words} in these images. {_SEE_REGIONS}",
+            )
+
+
+def _classifier_checks(figures: Mapping[str, Metric], chance: float) -> Iterator[Check]:
+    trained, apart = figures["accuracy_trained_on_synthetic"], figures["separability"]
+    yield Check(
+        _level(trained.real - trained.value, _gap_margin(trained), *ACCURACY_GAP_LIMITS),
+        f"A classifier trained on synthetic scans is right for {trained.value:.0%} of new people, against "
+        f"{trained.real:.0%} with real ones ({chance:.0%} is chance).",
+        f"The classifier's accuracy could be {_range(trained)}.",
+        f"Do not train a classifier on these images alone. {_TRY_DEFAULTS}",
+    )
+    level = _level(abs(apart.value - apart.real), _gap_margin(apart), *SEPARABILITY_GAP_LIMITS)
+    told = f"Synthetic classes are told apart {apart.value:.0%} of the time, and real ones {apart.real:.0%}."
+    yield Check(
+        level,
+        told if level in ("fair", "poor") else "",
+        f"Synthetic classes are told apart {_range(apart)} of the time, and real ones {apart.real:.0%}.",
+        f"Do not expect an accuracy found within these images to hold for real scans. {_TRY_DEFAULTS}",
+    )
+    if trained.real_low <= chance + LEAST_SKILL * (1 - chance):
+        yield Check("uncertain", "Even real scans do not clearly beat chance.", "Accuracies near chance show little.")
+
+
+def _privacy(figures: Mapping[str, Metric]) -> Card:
+    def worst(*names: str) -> Metric:
+        return max((figures[name] for name in names if name in figures), key=lambda metric: metric.value)
+
+    direct = worst("membership_span_auc", "membership_nearest_auc")
+    by_mean, copy = worst("membership_mean_auc", "membership_class_mean_auc"), figures["closest_copy"]
+    seen, copied = _auc_level(direct, *MEMBERSHIP_LIMITS), _level(1 - copy.value, 0, *COPY_SHORTFALL_LIMITS)
+    words = {"good": "tell little about", "uncertain": "may or may not hint at", "fair": "hint at", "poor": "reveal"}
+    restrict = "Share them only with those who may see the real scans."
+    checks = [
+        Check(
+            seen,
+            f"To someone who holds a person's scan, the images {words[seen]} whether that person was in the cohort "
+            f"(AUC {direct.value:.2f}; 0.5 is guessing).",
+            f"With this many people, the AUC could be {_range(direct, '.2f')}.",
+            f"{restrict} {_TRY_DEFAULTS}",
+        ),
+        Check(
+            _auc_level(by_mean, *MEAN_MEMBERSHIP_LIMITS),
+            f"With other real scans to compare, their average gives {by_mean.value:.2f}, "
+            f"and the real average {by_mean.real:.2f}.",
+            f"The AUC of the average could be {_range(by_mean, '.2f')}.",
+            "Share them only where you could publish the cohort's average images. A larger cohort reveals less.",
+        ),
+        Check(
+            copied,
+            "" if copied == "good" else f"Some lie unusually close to a real scan (closest copy {copy.value:.2f}).",
+            advice=f"{restrict} {_TRY_DEFAULTS}",
+        ),
+    ]
+    card = _card(checks, "Check your data-use agreement before sharing: a better attack may exist.", restrict)
+    return card._replace(text=" ".join(check.text for check in checks if check.text))
