@@ -20,6 +20,9 @@ from bids_brainsim.evaluation.results import Evaluation
 from bids_brainsim.io.atlas import read_atlas, whole_labels
 from bids_brainsim.io.nifti.packed import DiskMatrix
 from bids_brainsim.io.nifti.sources import Volume, read_mask
+from bids_brainsim.io.tables.data_frames import covariate_cells
+from bids_brainsim.models.covariates.columns import CovariateTable, split_type
+from bids_brainsim.models.covariates.inference import covariate_table
 from bids_brainsim.models.training import FEWEST_PEOPLE, TrainingSet
 from bids_brainsim.numerics.matrix import ScanMatrix
 from bids_brainsim.numerics.statistics import count_people
@@ -91,7 +94,7 @@ def evaluate(
     synthetic : Cohort
         What the generator made.
     training : Cohort
-        The real scans that it learned from.
+        The real scans that it learned from. The effects of covariates are compared if `synthetic` has them too.
     held_out : Cohort
         Real people that it never saw.
     reference : Cohort, optional
@@ -130,13 +133,31 @@ def evaluate(
         raise DataError(f"Give at least {FEWEST_UNSEEN} synthetic scans, and {FEWEST_PEOPLE} people for training.")
     scans, classes = ScanMatrix(data.format.rows(drawn, threads), threads), np.searchsorted(real.classes, names)
     regions = _regions(data, mask, atlas)
-    findings = compare_regions(
-        regions,
-        real.classes,
-        RegionalValues(regions.means_of(real.scans.subset(members)), real.labels[members], real.people[members]),
-        RegionalValues(regions.means_of(scans), classes, np.arange(len(classes))),
-    )
+    own = RegionalValues(regions.means_of(real.scans.subset(members)), real.labels[members], real.people[members])
+    made = RegionalValues(regions.means_of(scans), classes, real.people.max() + 1 + np.arange(len(classes)))
+    if table := _shared_covariates(training, synthetic, data.rows[members], np.r_[own.people, made.people]):
+        first, second = map(table.subset, np.split(np.arange(len(table.values)), [len(members)]))
+        own, made = own._replace(covariates=first), made._replace(covariates=second)
+    findings = compare_regions(regions, real.classes, own, made)
     return _with_regional(_against_unseen(real, scans, classes, members, unseen, rng), findings)
+
+
+def _shared_covariates(training: Cohort, synthetic: Cohort, rows: Array, people: Array) -> CovariateTable | None:
+    """The columns that both cohorts have, coded alike: for the `rows` of `training`, and then all of `synthetic`."""
+    if training.covariates is None or synthetic.covariates is None:
+        return None
+    (real, real_places, sources), (drawn, places, _) = (
+        covariate_cells(one.covariates) for one in (training, synthetic)
+    )
+    if (len(real_places), len(places)) != (len(training), len(synthetic)):
+        raise DataError("Give one row of covariates for each scan.")
+    drawn = {split_type(name)[0]: column for name, column in drawn.items()}
+    cells = {
+        name: [real[name][row] for row in rows] + drawn[bare] for name in real if (bare := split_type(name)[0]) in drawn
+    }
+    labels = [*map(str, np.asarray(training.labels)[rows]), *map(str, synthetic.labels)]
+    names = [f"person {person}" for person in people]
+    return covariate_table(cells, labels, names, sources) if cells else None
 
 
 def _against_unseen(

@@ -1,6 +1,7 @@
 """The quick evaluation: every check can fail, the figures match independent answers, and no run is harmed."""
 
 import json
+from dataclasses import replace
 from functools import cache
 
 import nibabel as nib
@@ -172,6 +173,21 @@ def test_use_is_not_good_where_real_scans_teach_nothing():
     assert levels(Evaluation(figures, design={"classes": 4}))["use"] == "good"
 
 
+def test_use_is_not_good_on_accuracies_just_above_chance():
+    figures = evaluated("real").figures | {"accuracy_trained_on_synthetic": Metric(*[0.56, 0.52, 0.6] * 2)}
+    assert levels(replace(evaluated("real"), figures=figures))["use"] == "uncertain"
+
+
+@pytest.mark.parametrize(
+    ("interval", "level"),
+    [((0.45, 0.1, 0.79), "uncertain"), ((0.7, 0.52, 0.88), "uncertain"), ((0.6, 0.45, 0.75), "good")],
+)
+def test_realism_is_good_only_on_a_narrow_interval(interval, level):
+    card = Evaluation(evaluated("real").figures | {"detection_auc": Metric(*interval, 0.5, 0.3, 0.7)}).cards["realism"]
+    assert card.level == level
+    assert f"{interval[1]:.2f} to {interval[2]:.2f}" in card.certainty
+
+
 def test_splits_are_by_person_and_swap_their_halves():
     real = training_of(sample(list("abcd") * 16, 0), np.arange(16).repeat(4))
     splits = hold_outs(real, 3, np.random.default_rng(0))
@@ -211,7 +227,9 @@ def test_figures_do_not_depend_on_units():
 
 def test_synthetic_scans_of_one_class_have_no_separability():
     one_class = Cohort(SECOND.images[:40:2], SECOND.labels[:40:2])
-    assert levels(evaluate(one_class, first(TRAINING, 16), first(HELD_OUT, 16)))["use"] == "not measured"
+    evaluation = evaluate(one_class, first(TRAINING, 16), first(HELD_OUT, 16))
+    assert "separability" not in evaluation.figures and evaluation.effect_kept is None
+    assert "Regional SDs" in evaluation.verdicts["use"].text and "class difference" not in str(evaluation)
 
 
 @pytest.mark.parametrize("unseen", [[first(HELD_OUT, 7)], [first(HELD_OUT, 20), first(REFERENCE, 1)]])

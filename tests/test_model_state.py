@@ -71,7 +71,8 @@ def test_a_migrated_model_is_saved_whole(tmp_path, name):
     with np.load(DATA / f"v1-{name}.npz") as first, np.load(tmp_path / "model.npz") as second:
         first, second = (json.loads(bytes(archive["header"])) for archive in (first, second))
     assert second["version"] == 2 and second["image_type"] == first["kind"]
-    assert all(first[key] == second[key] for key in ("labels", "grid", "blank", "evaluation"))
+    assert all(first[key] == second[key] for key in ("labels", "grid", "blank"))
+    assert second["evaluation"] == first["evaluation"] | {"regional": {}, "n_regions": 0}
 
 
 def test_names_in_the_code_are_not_in_the_state():

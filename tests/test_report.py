@@ -24,7 +24,7 @@ from bids_brainsim.io.nifti.grid import Grid
 from bids_brainsim.models.interface import ComponentChoice
 from bids_brainsim.models.registry import MODELS
 from bids_brainsim.numerics.geometry import Geometry
-from bids_brainsim.report.documents import write_documents
+from bids_brainsim.report.documents import report_page, write_documents
 from bids_brainsim.report.panels import Panels
 from bids_brainsim.report.pictures import DIVERGING, HEAT, Scale, Slicer, Strip, X, Y, Z
 from bids_brainsim.report.wording import escaped
@@ -80,7 +80,7 @@ def twenty(tmp_path_factory):
     """As from a saved model: without the real cohort."""
     labels = [f"class {number}" for number in range(20)] * 3
     run_info = run_info_of(tmp_path_factory.mktemp("twenty"), labels, "--evaluate", "quick", "--min-class-size", "3")
-    return replace(run_info, report_maps=replace(run_info.report_maps, real=None))
+    return replace(run_info, report_maps=run_info.report_maps.public())
 
 
 def documents(run_info, root):
@@ -144,10 +144,10 @@ def test_markdown_keeps_text_as_text(full, tmp_path):
         ComponentChoice(3, "", "Broken", (1, 3, 400), (-np.inf, 0.7, 0.9), (0.6, 0.8)),
     ],
 )
-def test_any_choice_of_components_is_shown(lone, tmp_path, choice):
+def test_any_choice_of_components_is_shown(lone, choice):
     (rule, sentence), *_ = lone.cohort_model.model.rules.items()
     cohort_model = replace(lone.cohort_model, choice=replace(choice, rule=rule))
-    page = documents(replace(lone, cohort_model=cohort_model), tmp_path)["docs/report.html"]
+    page = report_page(replace(lone, cohort_model=cohort_model), internal=True)
     assert sentence in html.unescape(page)
     assert ('<path class="chosen"' in page) == bool(choice.candidates)
     assert not re.search(r"\b(nan|inf)\b", re.sub(r'src="[^"]*"', "", page))
@@ -235,11 +235,11 @@ def browser():
         yield playwright.chromium.launch(executable_path=chromium, args=CHROMIUM_FLAGS)
 
 
-@pytest.mark.parametrize("run", ["full", "lone", "twenty"])
-def test_the_page_loads_with_no_error_or_outside_request(browser, request, run, tmp_path):
+@pytest.mark.parametrize(("run", "internal"), [("full", False), ("full", True), ("lone", True), ("twenty", False)])
+def test_the_page_loads_with_no_error_or_outside_request(browser, request, run, internal, tmp_path):
     run_info = replace(request.getfixturevalue(run), name="</title><script>alert(1)</script>")
-    write_documents(tmp_path, run_info)
-    page, address, requests, errors = browser.new_page(offline=True), (tmp_path / "docs/report.html").as_uri(), [], []
+    (tmp_path / "report.html").write_bytes(report_page(run_info, internal).encode())
+    page, address, requests, errors = browser.new_page(offline=True), (tmp_path / "report.html").as_uri(), [], []
     page.on("request", lambda sent: requests.append(sent.url))
     page.on("console", lambda message: errors.append(message.text))
     page.on("pageerror", lambda error: errors.append(error.message))
@@ -251,7 +251,8 @@ def test_the_page_loads_with_no_error_or_outside_request(browser, request, run, 
     assert page.locator("script").count() == 0
     assert page.locator("h1").inner_text() == run_info.name
     labels = set(page.locator("#images .label").all_inner_texts())
-    assert labels == {*run_info.cohort_model.classes, "Synthetic", *(["Real"] if run_info.report_maps.real else [])}
+    assert labels == {*run_info.cohort_model.classes, "Synthetic", *(["Real"] if internal else [])}
+    assert (page.locator("img[alt*=Real]").count() > 0) == (page.locator("#regions").count() > 0) == internal
     for width in (1200, 400):
         page.set_viewport_size({"width": width, "height": 800})
         assert page.evaluate("document.documentElement.scrollWidth") <= width

@@ -159,7 +159,7 @@ def _use(figures: Mapping[str, Metric], regional: Mapping[str, Metric], n_classe
         return Card(NOT_MEASURED, text, "Nothing is known either way.", "Check any result on the real scans.")
     elif not figures:
         checks.append(Check("uncertain", "", "Too few people could be held out to test the model on new ones."))
-    if regional and "effect_kept" not in regional:
+    if regional and "effect_kept" not in regional and n_classes > 1:
         checks.append(Check("good", "No region has a clear real class difference to check against."))
     return _card(
         checks,
