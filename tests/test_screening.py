@@ -232,6 +232,16 @@ def test_many_strays_or_too_small_a_class_stop_the_run(tmp_path, output):
     assert "remain in class 'A' (4)" in refusal(small, output, "--normalization", "none", code=65)
 
 
+def test_several_noise_images_cost_no_other_scan():
+    noise = np.random.default_rng(0).random((4, *BRAIN.shape))
+    assert screened(changed(dict(enumerate(noise)))).training.screening == Screening(strays=4)
+
+
+def test_half_a_cohort_that_is_shifted_stops_the_run():
+    with pytest.raises(BrainSimError, match="6 of 12 scans"):
+        screened(changed({row: shifted(SCANS[row], 16) for row in range(0, 12, 2)})[:12])
+
+
 def test_python_functions_go_on_without_a_stray():
     cohort = Cohort(images(changed({4: SCANS[4] * 100})), np.array(LABELS), covariates={"age": np.arange(30) * 7 % 30})
     simulator = quick().fit(cohort)

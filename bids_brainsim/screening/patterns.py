@@ -12,7 +12,8 @@ import numpy as np
 from scipy import ndimage
 
 from bids_brainsim.arrays import Array
-from bids_brainsim.screening.sample import BRIGHT, Sample
+from bids_brainsim.numerics.matrix import centre
+from bids_brainsim.screening.sample import BRIGHT, MOST_IN_MEDIAN, Sample
 
 # Blocks are this many across the head, and count if they have this many sampled voxels.
 BLOCKS_ACROSS, FEWEST_IN_BLOCK = 4, 12
@@ -36,6 +37,7 @@ BOTH_LOW = (0.87, 0.6)
 MOST_CONTRAST, MOST_MISFIT, LEAST_MISFIT = 1.4, 4, 0.02
 # Rotations by eighths of a turn about each axis, from which a registration may start.
 _TURNS = np.vstack([eighths * np.pi / 4 * np.eye(3, 6) for eighths in (-3, -2, -1, 1, 2, 3, 4)])
+UNLIKE = "does not look like the others"
 _misfit_of = attrgetter("misfit")
 
 
@@ -94,8 +96,8 @@ def foreign_patterns(
     """Why each such scan cannot belong. `classes` has the rows of each class that is large enough to be a standard."""
     fits = template.fits(sample.values / sample.levels[:, None], ~lacking)
     usual = np.quantile(fits, 0.75, axis=0)
-    if usual[0] < TELLING:
-        return {}
+    if (moved := _moved_half(sample, lacking, read)) or usual[0] < TELLING:
+        return moved
     doubtful = set(np.flatnonzero(_misfit(fits, usual)).tolist())
     for rows in (rows for rows in classes if doubtful & set(rows.tolist())):
         if np.median(fits[rows, 0]) < usual[0] - CLASS_EXCESS:
@@ -105,6 +107,30 @@ def foreign_patterns(
         doubtful -= set(rows[~_misfit(own_fits, np.median(own_fits, 0))].tolist())
     reasons = {row: _reason(sample, read(row), ~lacking[row], template, usual, fits[row]) for row in doubtful}
     return {row: reason for row, reason in reasons.items() if reason}
+
+
+def _moved_half(sample: Sample, lacking: Array, read: Callable[[int], Array]) -> dict[int, str]:
+    """Where half the scans are misregistered alike, the median fits both halves. One half then judges the other.
+
+    Only a movement counts here, as half a cohort may well have another pattern, such as amyloid's.
+    """
+    rows = np.random.default_rng(0).permutation(len(lacking))[:MOST_IN_MEDIAN]
+    scans = sample.values[rows] / sample.levels[rows, None]
+    centred = centre(scans.copy())
+    score = np.linalg.eigh(centred @ centred.T)[1][:, -1]
+    side = (score > 0) == ((score > 0).mean() >= 0.5)
+    if (~side).mean() < 1 / 3:
+        return {}
+    template = Template(sample, lacking, rows[side])
+    fits = template.fits(scans, ~lacking[rows])
+    usual = np.median(fits[side], 0)
+    if usual[0] < TELLING or np.median(fits[~side, 0]) > usual[0] - CLASS_EXCESS:
+        return {}
+    fits = template.fits(sample.values / sample.levels[:, None], ~lacking)
+    doubtful = np.flatnonzero(_misfit(fits, usual)).tolist()
+    reasons = {row: _reason(sample, read(row), ~lacking[row], template, usual, fits[row]) for row in doubtful}
+    moved = {row: reason for row, reason in reasons.items() if reason and not reason.startswith(UNLIKE)}
+    return moved if len(moved) > len(fits) / 4 else {}
 
 
 def _misfit(fits: Array, usual: Array) -> Array:
@@ -129,12 +155,12 @@ def _reason(sample: Sample, scan: Array, has: Array, template: Template, usual: 
             return f"is shifted, rotated or flipped, by about {rounded:g} mm. Check its registration"
         contrast = template.contrast(moving.values(moved.movement), has)
         if contrast > MOST_CONTRAST and 1 - moved.fit[1] > MOST_MISFIT * max(1 - usual[1], LEAST_MISFIT):
-            return f"does not look like the others (it has {contrast:.1f} times their contrast). Check its tracer"
+            return f"{UNLIKE} (it has {contrast:.1f} times their contrast). Check its tracer"
         fit = np.maximum(fit, moved.fit if moved.distance <= FARTHEST * template.radius else still.fit)
     other_tracer = fit[1] < IN_TISSUE * usual[1] or (fit < np.multiply(BOTH_LOW, usual)).all()
     if fit[0] < IN_HEAD * usual[0] or (other_tracer and sample.located and usual[1] >= TELLING):
         return (
-            f"does not look like the others (local correlation {fit.min():.2f}, usually {usual[fit.argmin()]:.2f}). "
+            f"{UNLIKE} (local correlation {fit.min():.2f}, usually {usual[fit.argmin()]:.2f}). "
             "Check its tracer and registration"
         )
     return None

@@ -96,7 +96,13 @@ class Sample:
 
     @cached_property
     def usual(self) -> Usual:
-        return Usual.of(lambda: map(self.scaled, range(len(self.values))))
+        """Without scans such as pure noise, a few of which would make the background look like a missing part."""
+        everyone = np.arange(len(self.values))
+        median = self.median(np.broadcast_to(False, self.values.shape), everyone)
+        median -= median.mean()
+        likeness = np.array([(scan := self.scaled(row)) @ median / (scan.std() or 1) for row in everyone.tolist()])
+        rows = everyone[likeness >= np.quantile(likeness, 0.75) / 3].tolist()
+        return Usual.of(lambda: map(self.scaled, rows or everyone.tolist()))
 
     @cached_property
     def support(self) -> Array:
