@@ -201,7 +201,8 @@ def test_a_class_too_small_to_hold_out_is_left_out_of_the_accuracies():
     real = training_of(sample(["a", "b"] * 9 + ["c"] * 3, 0))
     evaluation = audit(real, Refitter(ModelConfig("mvn", 3), in_memory), np.random.default_rng(0))
     assert evaluation.design["classes"] == 2
-    assert "50% is chance" in evaluation.verdicts["use"].text
+    equal = dict.fromkeys(("separability", "accuracy_trained_on_synthetic"), Metric(*[0.9, 0.8, 1] * 2))
+    assert "50% is chance" in str(replace(evaluation, figures=evaluation.figures | equal))
     json.dumps(evaluation.to_json(), allow_nan=False)
 
 

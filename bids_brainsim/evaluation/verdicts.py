@@ -7,6 +7,7 @@ from typing import NamedTuple
 from bids_brainsim.evaluation.estimates import Metric
 
 LEVELS = ("good", "uncertain", "fair", "poor")
+FAULTS = ("fair", "poor")
 NOT_MEASURED = "not measured"
 # Where "good" ends and where "poor" begins. A third limit is what the interval of a "good" figure must rule out, if
 # not the second. docs/evaluation.md gives the same thresholds.
@@ -22,6 +23,8 @@ SPREAD_LIMITS = (1.25, 1.5, 2)
 # The share of a finding that is lost, or added.
 EFFECT_LIMITS = (0.25, 0.5, 0.6)
 OTHER_FINDING_LIMITS = (0.4, 0.7)
+# A few people's SD swings widely, so a gap in spread is a fault only beyond the 99% interval: this many 95% margins.
+SPREAD_DOUBT = 1.31
 # A detection AUC with a wider margin comes from a classifier with too few scans to learn from: under some 20 a side.
 WIDEST_DETECTION_MARGIN = 0.27
 # Accuracies say something of use only if real scans surely get this share of the way from chance to perfect.
@@ -30,7 +33,7 @@ LEAST_SKILL = 0.1
 _TRY_DEFAULTS = "If you set --model or -L, try the defaults."
 _SEE_REGIONS = "--internal-report shows which regions."
 _OTHER_FINDINGS = {
-    "spread_difference_kept": "differences in spread between classes",
+    "spread_difference_kept": "differences in how much classes vary",
     "asymmetry_kept": "left-right differences",
     "covariate_effect_kept": "covariate effects",
 }
@@ -111,13 +114,12 @@ def _range(metric: Metric, form: str = ".0%") -> str:
 
 
 def _card(checks: list[Check], if_good: str, if_uncertain: str) -> Card:
-    """The worst check comes first, and gives the level and the advice."""
-    checks = sorted(checks, key=lambda check: -LEVELS.index(check.level))
-    level = checks[0].level
-    opening = {"good": "Fairly sure.", "uncertain": "Not sure."}.get(level, "The fault is unlikely to be chance.")
+    """The worst checks give the level, the certainty and the advice."""
+    level = _worst(*(check.level for check in checks))
     deciding = [check for check in checks if check.level == level]
+    opening = {"good": "Fairly sure.", "uncertain": "Not sure."}.get(level, "This is unlikely to be chance.")
     certainty = " ".join([opening, *[check.certainty for check in deciding if check.certainty][:2]])
-    advice = {"good": if_good, "uncertain": if_uncertain}.get(level, checks[0].advice)
+    advice = {"good": if_good, "uncertain": if_uncertain}.get(level, deciding[0].advice)
     return Card(level, " ".join(check.text for check in checks if check.text), certainty, advice)
 
 
@@ -131,7 +133,7 @@ def _realism(figures: Mapping[str, Metric]) -> Card:
     checks = [
         Check(
             seen,
-            f"Synthetic scans are {words[seen]} from real ones (AUC {detection.value:.2f}; 0.5 is guessing, 1 always).",
+            f"Synthetic scans are {words[seen]} from real ones (AUC {detection.value:.2f}; 0.5 is guessing).",
             f"With this many people, the AUC could be {_range(detection, '.2f')}.",
             f"Do not use them to test methods that depend on noise or fine detail. {_TRY_DEFAULTS}",
         ),
@@ -142,12 +144,11 @@ def _realism(figures: Mapping[str, Metric]) -> Card:
             f"Do not take voxelwise power or error rates from these images. {_TRY_DEFAULTS}",
         ),
     ]
-    card = _card(
+    return _card(
         checks,
         "Use them to try out pipelines and to teach. A trained eye may still tell them apart.",
         "Compare some with real scans by eye. A firm answer takes about 100 people.",
     )
-    return card._replace(text=" ".join(check.text for check in checks))
 
 
 def _use(figures: Mapping[str, Metric], regional: Mapping[str, Metric], n_classes: int, reason: str) -> Card:
@@ -161,6 +162,9 @@ def _use(figures: Mapping[str, Metric], regional: Mapping[str, Metric], n_classe
         checks.append(Check("uncertain", "", "Too few people could be held out to test the model on new ones."))
     if regional and "effect_kept" not in regional and n_classes > 1:
         checks.append(Check("good", "No region has a clear real class difference to check against."))
+    # Where there are faults, the card keeps to them, and to its first figure.
+    if faults := [check for check in checks if check.level in FAULTS]:
+        checks = faults + [check for check in checks[:1] if check not in faults]
     return _card(
         checks,
         "Use them to develop an analysis, then confirm its result on real scans.",
@@ -182,21 +186,22 @@ def _regional_checks(regional: Mapping[str, Metric]) -> Iterator[Check]:
             f"Do not take effect sizes or power from these images. {_SEE_REGIONS} --effect plants one of known size.",
         )
     if spread := regional.get("regional_spread"):
-        margin = hypot(log(spread.real_high), log(max(spread.high, 1e-4) / max(spread.value, 1e-4)))
+        ratio, limits = max(spread.value, 1e-4), [log(limit) for limit in SPREAD_LIMITS]
+        excess, margin = abs(log(ratio)), hypot(log(spread.real_high), log(max(spread.high / ratio, 1)))
         yield Check(
-            _level(abs(log(max(spread.value, 1e-4))), margin, *map(log, SPREAD_LIMITS)),
+            _level(excess, margin * (SPREAD_DOUBT if excess > limits[0] else 1), *limits),
             f"Regional SDs are {spread.value:.0%} of the real ones, in the class that fits worst.",
             f"Chance alone could put the SDs at {spread.real_low:.0%} to {spread.real_high:.0%}.",
             f"Do not take normal ranges, p-values or power from these images. {_SEE_REGIONS} {_TRY_DEFAULTS}",
         )
     # These count only where they clearly fail: with so many checks, one would nearly always be uncertain.
     for name, words in _OTHER_FINDINGS.items():
-        if (kept := regional.get(name)) and (level := _kept_level(kept, *OTHER_FINDING_LIMITS)) in ("fair", "poor"):
+        if (kept := regional.get(name)) and (level := _kept_level(kept, *OTHER_FINDING_LIMITS)) in FAULTS:
             found = "reversed" if kept.high < 0 else f"kept at {max(kept.value, 0):.0%} of their real size"
             yield Check(
                 level,
                 f"The clearest {words} are {found}.",
-                f"The share kept of the {words} could be {_range(kept)}.",
+                f"The share kept could be {_range(kept)}.",
                 f"Do not study {words} in these images. {_SEE_REGIONS}",
             )
 
@@ -214,7 +219,7 @@ def _classifier_checks(figures: Mapping[str, Metric], chance: float) -> Iterator
     told = f"Synthetic classes are told apart {apart.value:.0%} of the time, and real ones {apart.real:.0%}."
     yield Check(
         level,
-        told if level in ("fair", "poor") else "",
+        told if level in FAULTS else "",
         f"Synthetic classes are told apart {_range(apart)} of the time, and real ones {apart.real:.0%}.",
         f"Do not expect an accuracy found within these images to hold for real scans. {_TRY_DEFAULTS}",
     )
@@ -241,9 +246,9 @@ def _privacy(figures: Mapping[str, Metric]) -> Card:
         ),
         Check(
             _auc_level(by_mean, *MEAN_MEMBERSHIP_LIMITS),
-            f"With other real scans to compare, their average gives {by_mean.value:.2f}, "
-            f"and the real average {by_mean.real:.2f}.",
-            f"The AUC of the average could be {_range(by_mean, '.2f')}.",
+            f"With other real scans as well, the AUC is {by_mean.value:.2f}; "
+            f"publishing the real average would give {by_mean.real:.2f}.",
+            f"With other real scans, it could be {_range(by_mean, '.2f')}.",
             "Share them only where you could publish the cohort's average images. A larger cohort reveals less.",
         ),
         Check(
@@ -252,5 +257,4 @@ def _privacy(figures: Mapping[str, Metric]) -> Card:
             advice=f"{restrict} {_TRY_DEFAULTS}",
         ),
     ]
-    card = _card(checks, "Check your data-use agreement before sharing: a better attack may exist.", restrict)
-    return card._replace(text=" ".join(check.text for check in checks if check.text))
+    return _card(checks, "Check your data-use agreement before sharing: a better attack may exist.", restrict)

@@ -78,11 +78,11 @@ class Finding:
         winners = np.argpartition(-clarity, chosen.sum() - 1, axis=1)[:, : chosen.sum()]
         found = np.take_along_axis(repeats, winners, 1)
         slopes = (truth[winners] * found).sum(1) / np.square(found).sum(1)
-        # Selection makes those slopes too alike, so the interval is that of the real values themselves.
-        margin = stdtrit(real.df[chosen].min(), 0.975) * (real.noise[:, chosen] @ weights).std()
-        value, expected = self.synthetic.value[chosen] @ weights, slopes.mean() + margin * _ENDS
-        if self.discovery_rates.min() > BEYOND_DOUBT:
-            expected[1] = min(expected[1], 0)
+        # How far the truth may be from the chosen values, by Benjamini and Yekutieli's interval for selected findings.
+        quantile = stdtrit(real.df[chosen].min(), 1 - 0.025 * chosen.mean())
+        margin, usual = quantile * (real.noise[:, chosen] @ weights).std(), slopes.mean()
+        lowest = min(usual - margin, 0 if self.discovery_rates.min() > BEYOND_DOUBT else 1)
+        value, expected = self.synthetic.value[chosen] @ weights, np.array([usual, lowest, 2 * usual - lowest])
         return _metric(_interval(value, self.synthetic.noise[:, chosen] @ weights), expected)
 
 
@@ -165,6 +165,7 @@ def _findings(
 ) -> dict[str, Finding]:
     regional, sided, pairs = slice(n_regions), slice(n_regions, None), pairs_of(tuple(classes))
     contrasts = [_minus(classes[one], classes[other]) for one, other in pairs]
+    ratios = [f"{classes[one]} / {classes[other]}" for one, other in pairs]
     slopes = {sample: sample.slopes() for sample in samples}
     estimable = [number for number in slopes[samples[0]] if number in slopes[samples[1]]]
     regressors = _regressor_names(samples[0].covariates.columns if samples[0].covariates else ())
@@ -186,7 +187,7 @@ def _findings(
         "asymmetries": finding(classes, sided, lambda sample: sample.means),
         "differences": finding(contrasts, regional, lambda sample: differences(sample.means)),
         # With left less right, as a disease that takes either side shows most in the spread of that.
-        "spread_differences": finding(contrasts, slice(None), lambda sample: differences(sample.log_sds)),
+        "spread_differences": finding(ratios, slice(None), lambda sample: differences(sample.log_sds)),
         "covariates": finding(
             [regressors[number] for number in estimable],
             regional,
