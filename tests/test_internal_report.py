@@ -10,8 +10,11 @@ import pytest
 from support import AFFINE, SHAPE, make_dataset, refusal, save, scan_path, snapshot, synthesize, volumes
 
 from bids_brainsim import BrainSimError, BrainSimulator, audit, load_cohort, write_report
+from bids_brainsim.cli import brainlife
+from bids_brainsim.cohort import cohort_data
 from bids_brainsim.io.atlas import read_atlas
 from bids_brainsim.io.nifti.grid import Grid
+from bids_brainsim.io.nifti.packed import DiskMatrix
 from bids_brainsim.workflows import init_brainsim_wf
 
 AUDITED = ["--model", "mvn", "-L", "3", "--seed", "0", "--nprocs", "1", "-n", "1"]
@@ -175,3 +178,21 @@ def test_a_workflow_in_chunks_takes_both(dataset, output, atlas, page, tmp_path)
     (last,) = (node for node in workflow.run() if node.name == "publish")
     assert last.result.outputs.internal_report_file == str(page)
     assert "Midline" in page.read_text(encoding="utf-8")
+
+
+def test_a_cohort_on_disk_gives_the_same_figures(dataset, output, tmp_path, monkeypatch):
+    synthesize(dataset, output, base=AUDITED)
+    monkeypatch.setattr("bids_brainsim.budget.COHORT_SHARE", 0)
+    assert isinstance(cohort_data(load_cohort(dataset), None, 1).training.scans.matrix, DiskMatrix)
+    synthesize(dataset, tmp_path / "streamed", base=AUDITED)
+    assert evaluation_in(tmp_path / "streamed")["regional"] == evaluation_in(output)["regional"] != {}
+
+
+def test_brainlife_takes_both_and_its_product_names_no_folder(dataset, atlas, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    config = {"bids_dir": str(dataset), "atlas": str(atlas), "internal_report": "owner.html", "model": "mvn"}
+    (tmp_path / "config.json").write_text(json.dumps(config | {"components": 3, "n_subjects": 1, "seed": 0}))
+    assert brainlife.main([]) == 0
+    assert "Midline" in (tmp_path / "owner.html").read_text(encoding="utf-8")
+    product = (tmp_path / "product.json").read_text()
+    assert "effect_kept" in product and "owner.html" in product and str(tmp_path) not in product

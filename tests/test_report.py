@@ -70,16 +70,17 @@ def full(folder):
 def lone(tmp_path_factory):
     """Signed maps of one class with L = 1, and too few people to measure anything."""
     labels = ["all"] * 6
-    images = volumes(labels) - volumes(labels, seed=1)
+    one, other = (scans / scans.mean((1, 2, 3), keepdims=True) for scans in (volumes(labels), volumes(labels, seed=1)))
     options = ("--evaluate", "full", "-L", "1", "--normalization", "none")
-    return run_info_of(tmp_path_factory.mktemp("lone"), labels, *options, images=images)
+    return run_info_of(tmp_path_factory.mktemp("lone"), labels, *options, images=one - other)
 
 
 @pytest.fixture(scope="module")
 def twenty(tmp_path_factory):
     """As from a saved model: without the real cohort."""
     labels = [f"class {number}" for number in range(20)] * 3
-    run_info = run_info_of(tmp_path_factory.mktemp("twenty"), labels, "--evaluate", "quick", "--min-class-size", "3")
+    options = ("--evaluate", "quick", "--min-class-size", "3")
+    run_info = run_info_of(tmp_path_factory.mktemp("twenty"), labels, *options, images=volumes(["all"] * 60))
     return replace(run_info, report_maps=run_info.report_maps.public())
 
 
