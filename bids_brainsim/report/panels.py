@@ -32,7 +32,8 @@ class Panels:
         self._signed = not run_info.cohort_model.nonnegative and _often_negative(self._reference)
         slicer = Slicer(run_info.grid, run_info.cohort_model.geometry, _interest(self._reference))
         self._whole = Strip([*slicer.axial(6), slicer.peak(Y), slicer.peak(X)])
-        self._half = Strip([*slicer.axial(3), slicer.peak(Y)])
+        # Real and synthetic maps side by side have half the width each.
+        self._compared = Strip([*slicer.axial(3), slicer.peak(Y)]) if report_maps.real else self._whole
         self._quarter = Strip([slicer.peak(Z), slicer.peak(Y)])
 
     def examples(self) -> Panel:
@@ -62,8 +63,7 @@ class Panels:
             contrasts = [(_minus(name, "average"), row - row.mean()) for name, row in zip(names, identity, strict=True)]
         cohorts = self._cohorts.values()
         rows = [(label, [weights @ cohort.class_means for cohort in cohorts]) for label, weights in contrasts]
-        strip = self._half if self._maps.real else self._whole
-        return _panel(strip, list(self._cohorts), rows, True, self._units) if rows else None
+        return _panel(self._compared, list(self._cohorts), rows, True, self._units) if rows else None
 
     def t_maps(self, pairs: Sequence[tuple[str, str]]) -> Panel | None:
         def surviving(t_map: TMap) -> Array:
@@ -72,8 +72,8 @@ class Panels:
         maps = self._maps.t_maps
         rows = [(_minus(*pair), [surviving(t_map) for t_map in maps[pair]]) for pair in pairs if pair in maps]
         anatomy = self._reference.sd if self._signed else self._reference.mean
-        backdrop = self._half.pixels(anatomy / extent(anatomy))
-        return _panel(self._half, list(self._cohorts), rows, True, "t", backdrop) if rows else None
+        backdrop = self._compared.pixels(anatomy / extent(anatomy))
+        return _panel(self._compared, list(self._cohorts), rows, True, "t", backdrop) if rows else None
 
 
 def _panel(
