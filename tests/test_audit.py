@@ -188,6 +188,12 @@ def test_realism_is_good_only_on_a_narrow_interval(interval, level):
     assert f"{interval[1]:.2f} to {interval[2]:.2f}" in card.certainty
 
 
+def test_a_lost_covariate_effect_that_may_be_luck_is_still_told():
+    lost = {"covariate_effect_kept": Metric(0.1, -0.1, 0.3, 0.7, 0, 1.4)}
+    level, text = replace(evaluated("real"), regional=evaluated("real").regional | lost).verdicts["use"]
+    assert level == "uncertain" and "covariate effects are kept at 10%" in text
+
+
 def test_splits_are_by_person_and_swap_their_halves():
     real = training_of(sample(list("abcd") * 16, 0), np.arange(16).repeat(4))
     splits = hold_outs(real, 3, np.random.default_rng(0))

@@ -194,14 +194,17 @@ def _regional_checks(regional: Mapping[str, Metric]) -> Iterator[Check]:
             f"Chance alone could put the SDs at {spread.real_low:.0%} to {spread.real_high:.0%}.",
             f"Do not take normal ranges, p-values or power from these images. {_SEE_REGIONS} {_TRY_DEFAULTS}",
         )
-    # These count only where they clearly fail: with so many checks, one would nearly always be uncertain.
+    # With so many checks, one would nearly always be uncertain. So these count only if they fail, or most is lost.
     for name, words in _OTHER_FINDINGS.items():
-        if (kept := regional.get(name)) and (level := _kept_level(kept, *OTHER_FINDING_LIMITS)) in FAULTS:
+        if not (kept := regional.get(name)):
+            continue
+        level = _kept_level(kept, *OTHER_FINDING_LIMITS)
+        if level in FAULTS or kept.value < (1 - OTHER_FINDING_LIMITS[1]) * kept.real:
             found = "reversed" if kept.high < 0 else f"kept at {max(kept.value, 0):.0%} of their real size"
             yield Check(
                 level,
                 f"The clearest {words} are {found}.",
-                f"The share kept could be {_range(kept)}.",
+                f"The share kept could be {_range(kept)}{'' if level in FAULTS else '; the real ones may be luck'}.",
                 f"Do not study {words} in these images. {_SEE_REGIONS}",
             )
 
