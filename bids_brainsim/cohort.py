@@ -82,7 +82,7 @@ class ScanFormat:
     def rows(self, scans: Array | list[Any], threads: int) -> Any:
         """Further scans in this format, as (subjects, modelled voxels)."""
         if self.grid and isinstance(scans, list):
-            return stack(_packed(_opened(scans), self.grid, threads).pop, len(scans), self.modelled, threads)[0].matrix
+            return stack(_packed(_opened(scans), self.grid, threads).pop, len(scans), self.modelled, threads).matrix
         if not self.grid and isinstance(scans, np.ndarray) and scans.shape[1] == len(self.modelled):
             return scans.compress(self.modelled, axis=1)
         raise DataError("The scans must all be images on one grid, or all be arrays with the same columns.")
@@ -230,7 +230,7 @@ def _from_images(
     if source and mask is None and rows == list(range(len(images))):
         loaded = source.training
         if np.array_equal(np.array(loaded.classes)[loaded.labels], labels):
-            regrouped = TrainingSet.of(loaded.scans, labels, people, loaded.geometry, loaded.nonnegative)
+            regrouped = TrainingSet.of(loaded.scans, labels, people, loaded.geometry)
             return replace(source, training=replace(loaded, people=regrouped.people), rows=np.array(rows))
     source = source if len(rows) == len(images) else None
     volumes = _opened(images)
@@ -313,7 +313,7 @@ def _from_array(array: Array, labels: list[str], people: list[str], mask: Any, t
     columns, kept = tidier.mask(tidier.coverage.total() > 0), tidier.kept
     if tidier.is_whole and columns.all() and len(kept.rows) == len(array):
         # The user's own array serves, as nothing is written to it.
-        whole = TrainingSet.of(ScanMatrix(array, threads), labels, kept.people, place, bool(array.min() >= 0))
+        whole = TrainingSet.of(ScanMatrix(array, threads), labels, kept.people, place)
         training = tidier.described(whole, columns)
     else:
         bits = np.packbits(columns)

@@ -111,6 +111,7 @@ class BrainSimulator(BaseEstimator):
         fitted = SavedModel(
             fit_cohort_model(training, config), labels, grid, data.format.blank, data.image_type, unaudited
         )
+        log.info("%s", fitted.cohort_model.values_sentence)
         return self._adopt(fitted, seed, {"from_model": False, **data.options}, CopyGuard.of(training))
 
     @fill_doc

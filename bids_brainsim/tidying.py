@@ -135,8 +135,8 @@ class Tidier:
         return Geometry(self.place.volume(mask), self.place.spacing)
 
     def _stacked(self, volume: Callable[[int], PackedVolume], mask: Array, spill: Path | None) -> TrainingSet:
-        scans, nonnegative = stack(volume, len(self.kept.rows), mask, self.threads, spill)
-        return TrainingSet.of(scans, self.kept.labels, self.kept.people, self.geometry(mask), nonnegative)
+        scans = stack(volume, len(self.kept.rows), mask, self.threads, spill)
+        return TrainingSet.of(scans, self.kept.labels, self.kept.people, self.geometry(mask))
 
     def _hole(self, row: int) -> Array:
         n_voxels = len(self.unmodelled)

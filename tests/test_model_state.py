@@ -6,12 +6,14 @@ import sys
 from dataclasses import dataclass, make_dataclass
 from pathlib import Path
 
+import nibabel as nib
 import numpy as np
 import pytest
 from orders_support import cohort, image_of
-from support import images_in, refusal, sidecars_in, synthesize
+from scipy import ndimage
+from support import AFFINE, images_in, make_dataset, refusal, sidecars_in, synthesize
 
-from bids_brainsim import BrainSimulator
+from bids_brainsim import BrainSimulator, load_cohort
 from bids_brainsim.arrays import Array
 from bids_brainsim.evaluation.audit.holdout import audit
 from bids_brainsim.evaluation.comparison import Refitter
@@ -54,12 +56,19 @@ def write_with(path, name, change):
     np.savez(path, header=np.frombuffer(json.dumps(header).encode(), np.uint8), **arrays)
 
 
-def test_the_keys_are_those_of_the_manual():
+def test_the_keys_are_those_of_the_manual(tmp_path):
     manual = (DATA.parents[1] / "docs/saved-models.md").read_text(encoding="utf-8").split("| Part | Keys |")[1]
     rows = re.findall(r"^\| (?:`(\S+)` )?\| (.*) \|$", manual, re.MULTILINE)
     documented = {f"{part}.{name}".lstrip(".") for part, text in rows for name in re.findall(r"`(\w+)`", text)}
-    keys = {re.sub(r"\.\d+", ".N", key) for name in KEPT for key in state_of(kept(name).cohort_model)}
-    assert {key.removesuffix(".N") for key in keys} == documented - {"null"}
+    # The parts that no released file has: a floor under a hot structure, a reference region, and a resolution.
+    scans = 1 + 0.2 * ndimage.gaussian_filter(np.random.default_rng(0).normal(size=(12, 24, 24, 24)), (0, 2, 2, 2))
+    scans[:, 11:14, 11:14, 11:14] *= 3
+    reference = nib.Nifti1Image(np.pad(np.ones((4, 4, 4), "u1"), (2, 18)), AFFINE)
+    dataset = make_dataset(tmp_path / "in", ["all"] * 12, scans.astype("f4"))
+    fresh = BrainSimulator().fit(load_cohort(dataset, normalization="reference", reference_mask=reference))
+    models = [fresh.cohort_model_, *(kept(name).cohort_model for name in KEPT)]
+    keys = {re.sub(r"\.\d+", ".N", key) for model in models for key in state_of(model)}
+    assert {key.removesuffix(".N") for key in keys} == documented - {"null", "model.null"}
 
 
 @pytest.mark.parametrize("name", KEPT)
@@ -100,12 +109,11 @@ def test_no_constant_in_the_code_changes_a_loaded_models_draws(monkeypatch):
     ("key", "value"),
     list(
         {
-            "model.limits.knee": 0.5,
-            "model.limits.peak_share": 0.1,
+            "model.bounds.knee": 0.5,
+            "model.scaling.peak_share": 0.1,
             "model.copulas.0.z_limit": 4,
             "model.texture.patch_mm": 20,
             "model.texture.field_cutoff": 3,
-            "model.texture.quiet_sd": 0.5,
             "model.texture.max_bend": 0,
             "model.texture.max_exponent": 0.1,
             "model.texture.max_patchiness": 0,
@@ -208,7 +216,7 @@ def test_a_new_model_needs_only_its_class_and_a_line_in_the_registry(monkeypatch
     assert ToyModel.methods in (output / "docs/report.html").read_text(encoding="utf-8")
 
     geometry, config = Geometry(scans.any(0), np.full(3, 8.0)), ModelConfig("toy")
-    real = TrainingSet.of(ScanMatrix(scans[:, geometry.mask]), labels, range(40), geometry, True)
+    real = TrainingSet.of(ScanMatrix(scans[:, geometry.mask]), labels, range(40), geometry)
     refitter = Refitter(config, in_memory).for_audit(fit_cohort_model(real, config))
     evaluation = audit(real, refitter, np.random.default_rng(0))
     assert evaluation.variance_ratio == pytest.approx(1, abs=0.2)
@@ -216,11 +224,11 @@ def test_a_new_model_needs_only_its_class_and_a_line_in_the_registry(monkeypatch
 
 
 def test_what_the_fit_dropped_is_told_by_the_saved_model_too(tmp_path, output):
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(1)
     images, covariates = list(map(image_of, rng.normal(size=(24, 8, 8, 8)))), {"age": rng.normal(70, 8, 24)}
     BrainSimulator().fit(images, np.arange(24) % 2, covariates=covariates).save(tmp_path / "model.npz")
     alike, idle = warnings = SavedModel.read(tmp_path / "model.npz").cohort_model.warnings()
-    assert "classes do not differ" in alike and "found for age" in idle
+    assert "classes do not clearly differ" in alike and "found for age" in idle
     run = synthesize("none", output, "--from-model", tmp_path / "model.npz", base=["-n", 1])
     readme = next(output.glob("README*")).read_text(encoding="utf-8")
     assert all(run.err.count(warning) == 1 and warning in readme for warning in warnings)

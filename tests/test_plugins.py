@@ -10,7 +10,7 @@ import psutil
 import pytest
 from support import COMMAND, QUICK, refusal, snapshot, synthesize
 
-from bids_brainsim import cohort
+from bids_brainsim import tidying
 from bids_brainsim.cli.plugins import Plugin
 from bids_brainsim.cli.running import _runner
 from bids_brainsim.io.derivatives import staging
@@ -38,7 +38,7 @@ def test_multiproc_gives_the_files_of_a_plain_run_and_stacks_the_cohort_once(dat
     options = ["--seed", "0", "-n", "40"]
     synthesize(dataset, tmp_path / "plain", "--nprocs", "1", base=options)
     stacked = []
-    before(monkeypatch, cohort, "stack", lambda *_: stacked.append(True))
+    before(monkeypatch, tidying, "stack", lambda *_: stacked.append(True))
     result = synthesize(dataset, tmp_path / "pooled", *using(MULTIPROC), base=options)
     assert snapshot(tmp_path / "pooled") == snapshot(tmp_path / "plain")
     assert stacked == [True]

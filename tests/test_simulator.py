@@ -73,7 +73,7 @@ def test_labels_keep_their_type_and_are_never_merged(model):
 
 @every_model
 def test_nan_and_constant_voxels_are_harmless(model):
-    data = array()
+    data = array() * np.linspace(0.9, 1.1, len(LABELS), dtype="f4")[:, None]
     data[:, 0], data[:, 1] = np.nan, 7
     drawn = fitted(model, data, None).sample(5).images
     assert drawn.shape == (5, data.shape[1])

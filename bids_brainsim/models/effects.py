@@ -1,139 +1,211 @@
-"""The effects of classes and covariates on every voxel, shrunk so that sampling noise does not become signal."""
+"""The effects of classes and covariates on every voxel: kept where the cohort shows them, and nowhere else."""
+
+from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import hadamard
 
 from bids_brainsim.arrays import Array
+from bids_brainsim.models.contrasts import ranked_contrasts
 from bids_brainsim.models.training import TrainingSet
-from bids_brainsim.numerics.denoising import Bands, Denoiser, sign_flips
-from bids_brainsim.numerics.geometry import Geometry
-from bids_brainsim.numerics.matrix import mean_weights
-from bids_brainsim.numerics.statistics import residual, shuffled_within, span_of
+from bids_brainsim.numerics.coarse import CoarseGrid, Midline
+from bids_brainsim.numerics.denoising import N_NULLS, Bands, Denoiser
+from bids_brainsim.numerics.statistics import residual, span_of
 
-# An effect is kept where its power is over this many times that of noise, and then scaled back by at most this factor.
-SHRINKAGE, MOST_RESTORED = 1.5, 2.0
-# A class difference counts as at least this share signal, which bounds how far it is enlarged.
-LEAST_SIGNAL = 0.4
-# Noise does not vanish where uptake does: it is as if this share of a bright voxel were added everywhere.
-BACKGROUND = 0.15
-# The fit counts as leaving at least this share of a scan, which bounds the correction for leverage.
+# Lengths are in the millimetres of a human brain. Smooth maps are held at points this far apart.
+STEP_MM = 6.0
+# For a nucleus and for a lobe: the SD of the blur in which an effect is looked for, that of the finer blur which is
+# then kept, and the z squared from which it is kept. There are more small places, so chance reaches higher in them.
+SCALES = ((4.0, 3.0, 4.0), (9.0, 6.0, 1.4))
+# Disease is mostly alike in both hemispheres. The part that is not needs this many times the z squared, and an
+# effect on one side alone, which is half of each, this many.
+ANTISYMMETRIC, ONE_SIDED = 3.0, 4.0
+# The z squared is averaged under this share of the blur, so that gains are as smooth as the maps.
+WINDOW = 0.7
+# The z squared from which a change in the whole image's level is kept.
+LEVEL_THRESHOLD = 2.0
+# What the smooth estimate leaves is kept where it has this many times the power of noise, as sharp edges do.
+DETAIL_SHRINKAGE = 3.0
+# Blurring and shrinking flatten an effect. Least squares restores its size, by at most this factor.
+MOST_RESTORED = 1.6
+# Over this range of z scores, an effect goes from what chance gives to certain. The classes' main difference is what a
+# study is about, so it needs less.
+CERTAIN_FROM, MAIN_CERTAIN_FROM = (1.5, 3.5), (1.0, 2.5)
+# The clearest place is looked for in four ways, and the best of four z scores is this high by chance.
+MANY_LOOKS = 0.7
+# In few people even a large difference is often uncertain, so this many over their number is kept regardless, up to
+# the second share. Covariates, which are often listed on speculation, get no such benefit of the doubt.
+UNDERPOWERED, MOST_BENEFIT = 11, 0.92
+# Maps of pure noise: a power of two, and half as many for scans of over MANY_VOXELS, to spare memory.
+N_FLIPS, MANY_VOXELS = 32, 10**6
+# Scans that the fit passes through say little about noise, and must not be blown up.
 LEAST_UNEXPLAINED = 0.05
-# Enough for the mean and SD of the statistic under chance.
-N_PERMUTATIONS = 200
-# A contrast is trusted not at all up to the first z score, and fully from the second.
-TRUSTED_FROM = (1.5, 3.5)
+# Where there is no uptake, variation is still this share of that in grey matter.
+BACKGROUND = 0.15
 
 
-def shrunk_effects(
-    training: TrainingSet, design: Array, nuisance: Array, bands: Bands, for_classes: bool = False
-) -> Array:
-    """The (columns, voxels) coefficients of `design`, given `nuisance`. They are exactly 0 without evidence.
+class Effects(NamedTuple):
+    """A design's (columns, voxels) `coefficients`, which mix the (contrasts, voxels) `maps`, strongest first.
 
-    A noisy estimate points partly the wrong way, so it separates classes less well than a true effect of its size.
-    `for_classes` makes up for that: the size is then halfway, geometrically, from the unbiased to the observed.
+    The (scans, contrasts) `contrasts` are orthonormal, and each has a z score as `evidence`, and a `certainty` from 0
+    to 1. `share` is how much of the observed effects' energy was kept.
     """
-    scans = training.scans
-    known = span_of(np.column_stack([np.ones(len(scans)), nuisance]))
-    free = residual(design, known)
-    design = free * (np.linalg.norm(free, axis=0) > 1e-8 * np.linalg.norm(design, axis=0))
-    contrasts, trust = trusted_contrasts(training, design, known)
-    if not len(trust):
-        return np.zeros((design.shape[1], scans.n_voxels), np.float32)
-    noise = SamplingNoise(training, np.column_stack([design, nuisance]))
-    observed, variances = scans.combine(contrasts.T), [noise.variance(weights) for weights in contrasts.T]
-    carrier = carrier_of(training)
-    mirror = _mirror(bands.box, carrier)
-    maps = np.zeros_like(observed)
-    # Effects are often alike in both hemispheres. Shrunk apart, the symmetric part has half the noise.
-    for sign in (1, -1):
-        denoise = Denoiser(bands, (noise.nulls + sign * noise.nulls[:, mirror]) / 2, carrier, scans.threads)
-        for total, values, variance in zip(maps, observed, variances, strict=True):
-            total += denoise((values + sign * values[mirror]) / 2, variance, SHRINKAGE, restore=MOST_RESTORED).values
-    if for_classes:
-        signal = 1 - np.array(variances) * noise.null_energy / np.square(observed, dtype=np.float64).sum(1)
-        trust = trust * np.maximum(signal, LEAST_SIGNAL) ** -0.25
-    # (columns, scans) @ (scans, contrasts) says how much of each contrast's map a column's coefficient holds.
-    return (np.linalg.pinv(design) @ contrasts * trust).astype(np.float32) @ maps
 
-
-def _mirror(box: Geometry, carrier: Array) -> Array:
-    """Each voxel's counterpart across the most symmetric axis, or itself where that is outside the mask."""
-    volume, own = box.volume(carrier), np.arange(len(carrier))
-    axis = min(range(3), key=lambda one: (volume.shape[one] == 1, np.abs(volume - np.flip(volume, one)).sum()))
-    counterpart = np.flip(box.volume(own + 1), axis)[box.mask] - 1
-    return np.where(counterpart < 0, own, counterpart)
-
-
-def trusted_contrasts(training: TrainingSet, design: Array, nuisance: Array) -> tuple[Array, Array]:
-    """The design's real contrasts as orthonormal (scans, contrasts) columns, strongest first, and the trust in each.
-
-    `design` is already free of `nuisance`, whose columns are orthonormal.
-    """
-    person = np.unique(training.people, return_inverse=True)[1]
-    by_person = mean_weights(person, person.max() + 1)
-    untested = span_of(design)
-    within_people = np.abs(by_person @ untested).max(initial=0) < 1e-8
-    kernel = _kernel(training, span_of(by_person.T) if within_people else nuisance)
-    # A person's likeness to themselves says nothing about what people share.
-    others = person[:, None] != person
-    rng = np.random.default_rng(0)
-    found, trust = np.empty((len(person), 0)), [1.0]
-    while untested.shape[1]:
-        between = residual(residual(kernel, found).T, found) * others
-        strengths, rotation = np.linalg.eigh(untested.T @ between @ untested)
-        shuffled = np.stack([_permuted(untested, person, by_person, rng) for _ in range(N_PERMUTATIONS)])
-        # design.T @ between @ design for every shuffled design: (permutations, contrasts, contrasts).
-        products = np.tensordot(shuffled, between, (1, 0)) @ shuffled
-        chance = np.linalg.eigvalsh(products)[:, -1]
-        z = (strengths[-1] - chance.mean()) / max(chance.std(), 1e-12)
-        if z <= TRUSTED_FROM[0]:
-            break
-        trust.append(min(float(np.interp(z, TRUSTED_FROM, (0, 1))), trust[-1]))
-        untested = untested @ rotation
-        found, untested = np.column_stack([found, untested[:, -1]]), untested[:, :-1]
-    return found, np.array(trust[1:])
-
-
-def _kernel(training: TrainingSet, nuisance: Array) -> Array:
-    """Inner products in which every person counts alike, and the few largest directions do not drown the rest."""
-    gram = residual(residual(training.scans.gram, nuisance).T, nuisance)
-    same = training.people[:, None] == training.people
-    size = np.sqrt(np.maximum(same @ gram.diagonal() / same.sum(1), 1e-12 * training.scans.gram.diagonal().mean()))
-    gram = residual(residual(gram / np.outer(size, size), nuisance).T, nuisance)
-    return np.linalg.solve(gram + np.eye(len(gram)), gram)
-
-
-def _permuted(design: Array, person: Array, by_person: Array, rng: np.random.Generator) -> Array:
-    """People's means move between people, and departures from them among each person's own scans."""
-    if len(by_person) == len(person):
-        return rng.permutation(design)
-    means = by_person @ design
-    order = shuffled_within(person, rng)
-    return rng.permutation(means)[person] + (design - means[person])[order]
-
-
-class SamplingNoise:
-    """Estimated from what is left of the scans once the (scans, regressors) `design` is fitted to them."""
-
-    def __init__(self, training: TrainingSet, design: Array) -> None:
-        self._span = span_of(np.column_stack([np.ones(len(training)), design]))
-        self._unexplained = np.maximum(1 - np.square(self._span).sum(1), LEAST_UNEXPLAINED)
-        gram = residual(residual(training.scans.gram, self._span).T, self._span)
-        self._own = np.where(training.people[:, None] == training.people, gram, 0)
-        self.null_energy = max(float(self._own.sum()), 1e-300)
-        self.nulls = training.scans.combine(residual(sign_flips(training.people).T, self._span).T)
-
-    def variance(self, weights: Array, leverage: float = 0.5) -> float:
-        """The noise variance of the map `weights @ scans`, relative to that of the nulls.
-
-        Scans that the fit leans on look closer to it than they are. A `leverage` of 0.5 undoes that; 1 errs high.
-        """
-        inflated = weights / self._unexplained**leverage
-        return max(float(inflated @ self._own @ inflated), 0) / self.null_energy
+    coefficients: Array
+    maps: Array
+    contrasts: Array
+    evidence: Array
+    certainty: Array
+    share: float
 
 
 def carrier_of(training: TrainingSet) -> Array:
-    """What variation is roughly proportional to: uptake where values are never negative, and otherwise nothing."""
+    """What variation is roughly proportional to: uptake where images show that, and otherwise nothing."""
     mean = training.scans.mean
     if not training.nonnegative:
         return np.ones_like(mean)
     return np.maximum(mean, 0) / np.float32(np.quantile(mean, 0.95) or mean.max()) + np.float32(BACKGROUND)
+
+
+class EffectEstimator:
+    """Effects are smoothed as factors of the mean image, whose anatomy they thus keep."""
+
+    def __init__(self, training: TrainingSet) -> None:
+        self._training, self.carrier = training, carrier_of(training)
+        self.bands, self._grid = Bands(training.human_geometry), CoarseGrid(training.human_geometry, STEP_MM)
+        # Least squares for a local factor weighs each voxel's value by the uptake there.
+        self._uptake = self.carrier - np.float32(BACKGROUND * training.nonnegative)
+        self.midline = Midline(self._grid, self._uptake)
+        self._weights = np.maximum(self._grid.reduce(self._uptake**2), 0)
+        self._totals: dict[float, Array] = {}
+
+    def __call__(self, design: Array, nuisance: Array, of_classes: bool = False) -> Effects:
+        """The effects of the (scans, columns) `design`, given `nuisance`."""
+        training, scans = self._training, self._training.scans
+        known = span_of(np.column_stack([np.ones(len(scans)), nuisance]))
+        free = residual(design, known)
+        design = free * (np.linalg.norm(free, axis=0) > 1e-8 * np.linalg.norm(design, axis=0))
+        contrasts, evidence = ranked_contrasts(training, design, known)
+        fitted, certainty = np.hstack([known, contrasts]), np.zeros(len(evidence))
+        maps, kept, energy = np.zeros((len(evidence), scans.n_voxels), np.float32), 0.0, 1e-300
+        for number, weights in enumerate(contrasts.T):
+            stack = scans.combine(np.vstack([weights, self._null_weights(weights, fitted)]))
+            # In units of the noise, so that single precision suits any intensities.
+            unit = np.float32(np.abs(stack[1]).mean() or np.abs(stack[0]).mean() or 1)
+            stack /= unit
+            benefit = self._benefit_of_doubt(weights, stack[1 : 1 + N_NULLS] * unit) if of_classes else 0
+            # The strongest of several contrasts is partly so by chance, and the others are less likely to be real.
+            benefit /= (number + 1) * np.sqrt(len(evidence))
+            factors, levels, local_evidence = self._factors(stack[0], stack[1:])
+            evidence[number] = max(evidence[number], local_evidence)
+            limits = MAIN_CERTAIN_FROM if of_classes and not number else CERTAIN_FROM
+            certainty[number] = np.interp(evidence[number], limits, (0, 1))
+            if weight := certainty[number] + (1 - certainty[number]) * benefit:
+                estimate = self._estimate(stack, factors, levels, certainty[number]) * np.float32(weight)
+                maps[number] = estimate * unit
+                kept += float(estimate @ stack[0]) * float(unit) ** 2
+            energy += float(stack[0] @ stack[0]) * float(unit) ** 2
+        # (columns, scans) @ (scans, contrasts) says how much of each contrast's map a column's coefficient holds.
+        coefficients = (np.linalg.pinv(design) @ contrasts).astype(np.float32) @ maps
+        return Effects(coefficients, maps, contrasts, evidence, certainty, kept / energy)
+
+    def _null_weights(self, weights: Array, fitted: Array) -> Array:
+        """The wild bootstrap: (flips, scans) weights that give the same contrast of residuals with random signs.
+
+        A person's scans flip together. Hadamard's signs give the exact variance for as many people as there are flips.
+        """
+        n_flips = N_FLIPS // (1 + (self._training.scans.n_voxels > MANY_VOXELS))
+        person, rng = np.unique(self._training.people, return_inverse=True)[1], np.random.default_rng(0)
+        order, signs = rng.permutation(person.max() + 1), rng.choice([-1, 1], person.max() + 1)
+        flips = (hadamard(n_flips)[:, order % n_flips] * signs)[:, person]
+        unexplained = np.maximum(1 - np.square(fitted).sum(1), LEAST_UNEXPLAINED)
+        return residual((flips * weights / np.sqrt(unexplained)).T, fitted).T
+
+    def _benefit_of_doubt(self, weights: Array, nulls: Array) -> float:
+        """From how many unpaired people a class would measure a difference between two classes as precisely."""
+        # A unit contrast between two classes of n is their difference times the root of n / 2.
+        variance = np.square(nulls, dtype=np.float64).sum(1).mean() * np.ptp(weights) ** 2
+        n_people = 2 * self._training.scans.gram.diagonal().mean() / (variance + 1e-300)
+        return float(min(UNDERPOWERED / n_people, MOST_BENEFIT))
+
+    def _factors(self, observed: Array, nulls: Array) -> tuple[Array, Array, float]:
+        """An observed map's local factors; its overall level and each null's; and its clearest place's z score."""
+        uptake = self._uptake
+        levels = np.r_[observed @ uptake, nulls @ uptake] / (uptake @ uptake)
+        volumes = [
+            self._grid.reduce(row * uptake) - level * self._weights
+            for row, level in zip([observed, *nulls], levels, strict=True)
+        ]
+        factors, evidence = self._smooth_factors(volumes)
+        return factors, levels, evidence
+
+    def _estimate(self, stack: Array, factors: Array, levels: Array, certainty: float) -> Array:
+        """The first map of the `stack`, from its smooth factors, its level and its clearest details."""
+        observed, uptake = stack[0], self._uptake
+        estimate = self._grid.enlarge(factors) * uptake
+        restoring = estimate @ (observed - levels[0] * uptake) / (estimate @ estimate + 1e-20)
+        estimate *= np.float32(np.clip(restoring, 1, MOST_RESTORED) ** certainty)
+        estimate += uptake * np.float32(
+            levels[0] * _gain(levels[0] ** 2 / (np.mean(levels[1:] ** 2) + 1e-20), LEVEL_THRESHOLD)
+        )
+        denoise = Denoiser(self.bands, stack[1 : 1 + N_NULLS], self.carrier, self._training.scans.threads)
+        return estimate + denoise(observed - estimate, 1, DETAIL_SHRINKAGE).values
+
+    def _smooth_factors(self, volumes: list[Array]) -> tuple[Array, float]:
+        """The first volume's local factors, each place at the finest scale that shows an effect there; the rest are
+        nulls. Also the z score of the clearest place, against the nulls' clearest places.
+        """
+        mirrored = self.midline.mirrored
+        factors, reached, evidence = np.zeros_like(volumes[0]), [0.0, 0.0], 0.0
+        for looked_in, kept, threshold in SCALES:
+            whole = np.stack([self._local(volume, looked_in) for volume in volumes])
+            symmetric = (whole + np.stack([mirrored(volume) for volume in whole])) / 2
+            z2_whole, z2_symmetric, z2_rest = (
+                self._z_squared(part, looked_in) for part in (whole, symmetric, whole - symmetric)
+            )
+            one_sided = _gain(np.maximum(z2_whole, mirrored(z2_whole)), ONE_SIDED * threshold)
+            values = self._local(volumes[0], kept)
+            even = (values + mirrored(values)) / 2
+            halves = (
+                (even, _gain(z2_symmetric, threshold)),
+                (values - even, _gain(z2_rest, ANTISYMMETRIC * threshold)),
+            )
+            for half, (part, gain) in enumerate(halves):
+                gain = np.maximum(np.maximum(gain, one_sided), reached[half])
+                factors += (gain - reached[half]) * part
+                reached[half] = gain
+            evidence = max(evidence, self._clearest(whole, looked_in), self._clearest(symmetric, looked_in))
+        return factors, evidence - MANY_LOOKS
+
+    def _clearest(self, maps: Array, sigma: float) -> float:
+        """The z score of the first map's clearest place, against those of the others, which are nulls."""
+        # Each null is part of the variance that it is measured by, so the observed map must be just as much.
+        squares, own = np.square(maps), 1 / max(min(self._training.n_people - 2, len(maps)), 2)
+        variance = self._steadied(np.float32(own) * squares[0] + np.float32(1 - own) * squares[1:].mean(0), sigma)
+        inside = self._weights > 0.1 * self._weights.max()
+        peaks = [self._averaged(square / variance, WINDOW * sigma)[inside].max() for square in squares]
+        peak, *by_chance = np.log(np.maximum(peaks, 1e-12))
+        return float((peak - np.mean(by_chance)) / (np.std(by_chance) + 1e-6))
+
+    def _z_squared(self, maps: Array, sigma: float) -> Array:
+        """Of the first map, by the variance of the others, and averaged over each place's neighbourhood."""
+        squares = np.square(maps)
+        return self._averaged(squares[0] / self._steadied(squares[1:].mean(0), sigma), WINDOW * sigma)
+
+    def _steadied(self, variance: Array, sigma: float) -> Array:
+        """Half is the neighbourhood's, as few people measure a place's own badly."""
+        return (variance + np.maximum(self._averaged(variance, sigma), 0)) / 2 + np.float32(1e-12)
+
+    def _averaged(self, volume: Array, sigma: float) -> Array:
+        return self._local(volume * self._weights, sigma)
+
+    def _local(self, volume: Array, sigma: float) -> Array:
+        """Blurred, over the blurred weights. It fades to zero where those do."""
+        if sigma not in self._totals:
+            self._totals[sigma] = np.maximum(self._grid.blur(self._weights, sigma), 0) + np.float32(0.003)
+        return self._grid.blur(volume, sigma) / self._totals[sigma]
+
+
+def _gain(z_squared: Array, threshold: float) -> Array:
+    """0 up to the threshold, and nearly 1 from three times it, so that a clear effect keeps its size."""
+    return 1 - np.square(threshold / np.maximum(z_squared, threshold))

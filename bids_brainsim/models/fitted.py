@@ -26,6 +26,7 @@ class CohortModel:
     class_sizes: tuple[int, ...] = stored("class_sizes", "classes")
     geometry: Geometry = stored("geometry")
     nonnegative: bool = stored("nonnegative")
+    lowest: float = stored("lowest")
     model: ImageModel = stored("model", cls=lambda state: model_class(state["options.model"]))
     choice: ComponentChoice = stored("choice")
     conditioning: Conditioning | None = stored("covariates")
@@ -67,6 +68,14 @@ class CohortModel:
         """How L was chosen."""
         return {AS_REQUESTED: "L was set by the user.", **self.model.rules}[self.choice.rule]
 
+    @property
+    def values_sentence(self) -> str:
+        """What kind of values the scans were judged to hold."""
+        if not self.nonnegative:
+            return "The images were treated as signed maps, as much of them was negative."
+        bound = f"below {self.lowest:g}, as in the source" if self.lowest else "negative"
+        return f"The images were treated as an amount, such as uptake, and no value was drawn {bound}."
+
     def dropped(self) -> list[str]:
         """A sentence on each thing in the scans that the fit left out of the images."""
         names = listing(self.conditioning.without_effect if self.conditioning else [], 30)
@@ -101,5 +110,5 @@ def fit_cohort_model(training: TrainingSet, config: ModelConfig) -> CohortModel:
     """
     conditioning, adjusted = condition(training, training.covariates) if training.covariates else (None, training)
     model, choice = model_class(config.model).fit(adjusted, config, training)
-    cohort = (training.classes, tuple(training.class_sizes.tolist()), training.geometry, training.nonnegative)
+    cohort = (training.classes, tuple(training.class_sizes.tolist()), training.geometry, *training.value_range)
     return CohortModel(config, *cohort, model, choice, conditioning, training.screening)

@@ -124,6 +124,10 @@ class ImageModel(ABC):
         """A sentence on each thing in the scans that the fit left out of the images."""
         return []
 
+    def shrunk(self) -> list[str]:
+        """A sentence on each thing that the fit reduced as a matter of course, which calls for no warning."""
+        return []
+
     @classmethod
     def working_bytes(cls, n_grid_voxels: int) -> int:
         """The memory that fitting takes on a grid of this size, beside the scans and their Gram matrix."""

@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from bids_brainsim.arrays import Array
 from bids_brainsim.errors import DataError, listing
+from bids_brainsim.models.value_range import ValueRange
 from bids_brainsim.numerics.geometry import Geometry
 from bids_brainsim.numerics.matrix import ScanMatrix
 from bids_brainsim.numerics.state import stored
@@ -19,6 +21,8 @@ if TYPE_CHECKING:
 # A summary of fewer people would give each of them away to the other.
 FEWEST_PEOPLE = 3
 ONE_CLASS = "all"
+# The radius of gyration of an FDG scan in MNI space.
+HUMAN_RADIUS_MM = 62.0
 
 
 @dataclass(frozen=True)
@@ -51,7 +55,6 @@ class TrainingSet:
     labels: Array
     people: Array
     geometry: Geometry
-    nonnegative: bool
     covariates: "CovariateTable | None" = None
     reference: Array | None = None
     screening: Screening = Screening()
@@ -64,7 +67,6 @@ class TrainingSet:
         labels: Sequence[str],
         people: Sequence[str],
         geometry: Geometry,
-        nonnegative: bool,
         covariates: "CovariateTable | None" = None,
     ) -> "TrainingSet":
         """From each scan's class and person as text. Classes that are too small are refused."""
@@ -72,7 +74,7 @@ class TrainingSet:
         # People are numbered by first appearance, so results do not depend on how ids are spelled.
         numbers = {person: number for number, person in enumerate(dict.fromkeys(people))}
         people_numbers = np.array([numbers[person] for person in people])
-        training = cls(scans, tuple(classes.tolist()), codes, people_numbers, geometry, nonnegative, covariates)
+        training = cls(scans, tuple(classes.tolist()), codes, people_numbers, geometry, covariates)
         small = classes[training.people_per_class < FEWEST_PEOPLE]
         if len(small):
             raise DataError(f"Fewer than {FEWEST_PEOPLE} people are in class {listing(small)}. Leave it out.")
@@ -104,6 +106,26 @@ class TrainingSet:
             return scans
         hidden, mean = self.times_missing > np.median(self.times_missing), self.scans.mean
         return scans.adjusted(lambda block, _, voxels: np.where(hidden[voxels], mean[voxels], block))
+
+    @cached_property
+    def value_range(self) -> ValueRange:
+        return ValueRange.of(self.scans)
+
+    @property
+    def nonnegative(self) -> bool:
+        """Whether the scans show an amount, such as uptake, and are not signed maps."""
+        return self.value_range.nonnegative
+
+    @cached_property
+    def scale(self) -> float:
+        """How many times larger a human brain is than this one, by the spread of its uptake or else of its mask."""
+        weights = np.maximum(self.scans.mean, 0) if self.nonnegative else np.ones(self.scans.n_voxels, np.float32)
+        return round(HUMAN_RADIUS_MM / (self.geometry.radius_of_gyration(weights) or HUMAN_RADIUS_MM), 6)
+
+    @property
+    def human_geometry(self) -> Geometry:
+        """The geometry at human size, in which models state their lengths."""
+        return self.geometry.scaled(self.scale)
 
     def subset(self, rows: Array) -> "TrainingSet":
         scans, covariates = self.scans.subset(rows), self.covariates and self.covariates.subset(rows)

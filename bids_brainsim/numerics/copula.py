@@ -14,8 +14,10 @@ from bids_brainsim.numerics.state import stored
 
 # Quantiles are kept at the probabilities of evenly spaced normal scores, which spaces them finely in the tails.
 Z_LIMIT, N_QUANTILES = 4.5, 181
-# A class of this many people has an equal say with the whole cohort in the shape of its marginals.
-EQUAL_SAY = 50
+# A class of this many people has an equal say with the whole cohort in its marginals' shape and its correlations.
+EQUAL_SAY = 8
+# A class keeps half its departure from the pooled log variance where the squared z score of that is this.
+SD_DOUBT = 0.5
 # Kernels are this many SDs times n ** -0.2 wide: over the normal optimum of 1.06, so that no one person makes a bump.
 KERNEL_WIDTH = 1.2
 
@@ -59,17 +61,13 @@ def fit_copulas(values: Array, labels: Array, n_classes: int) -> tuple[Copula, .
     sds = _class_sds(groups)
     standard = [group / sd for group, sd in zip(groups, sds, strict=True)]
     shapes, correlation = _shapes(np.vstack(standard)), _correlation(np.vstack(standard))
-    off = correlation[~np.eye(len(correlation), dtype=bool)]
-    # The summed sampling variance of the correlations, times the number of scans.
-    chance = np.square(1 - off**2).sum()
-    pooled = correlation * np.sqrt(max(1 - chance / n / max(off @ off, 1e-9), 0))
-    np.fill_diagonal(pooled, 1)
+    chance = (1 - correlation**2) ** 2 / max(n - n_classes, 1)
+    # Breiman's nonnegative garrote: a correlation within one standard error of 0 goes, and a clear one stays.
+    pooled = correlation * np.maximum(1 - chance / np.maximum(correlation**2, 1e-100), 0)
     copulas = []
     for group, sd in zip(standard, sds, strict=True):
-        difference = _correlation(group) - correlation
-        trust = _stein(np.square(difference).sum(), chance * (1 / len(group) - 1 / n), max(len(off) / 2, 1))
-        root = symmetric_root(pooled + trust * difference)
         say = len(group) / (len(group) + EQUAL_SAY)
+        root = symmetric_root(say * _correlation(group) + (1 - say) * pooled)
         quantiles = (say * _shapes(group) + (1 - say) * shapes) * sd[:, None]
         copulas.append(Copula(quantiles, root / np.linalg.norm(root, axis=0)))
     return tuple(copulas)
@@ -79,15 +77,13 @@ def _class_sds(groups: list[Array]) -> Array:
     """Each class's SDs, shrunk towards the pooled ones, whose variance they keep."""
     sizes = np.array([len(group) for group in groups])[:, None]
     squares = np.array([np.square(group).sum(0) for group in groups])
+    own = np.maximum(squares / (sizes - 1), 1e-200)
     pooled = np.maximum(squares.sum(0) / (sizes - 1).sum(), 1e-200)
-    ratio = np.log(np.maximum(squares / (sizes - 1) / pooled, 1e-3))
-    relative = np.exp(ratio * _stein(ratio**2, 2 / (sizes - 1) * (1 - sizes / sizes.sum()), 2))
+    # A class cannot be told from the rest within one standard error of its log variance. Beyond, it soon is its own.
+    ratio = np.log(np.maximum(own / pooled, 1e-3))
+    chance = SD_DOUBT * 2 / (sizes - 1) * (1 - sizes / sizes.sum())
+    relative = np.exp(ratio**3 / (ratio**2 + chance + 1e-100))
     return np.sqrt(pooled * relative / np.average(relative, 0, sizes[:, 0]))
-
-
-def _stein(statistic: Array, chance: Array, dof: float) -> Array:
-    """James-Stein shrinkage of estimates whose squares sum to `statistic`, with one SD of `chance` as a margin."""
-    return np.maximum(1 - chance * (1 + np.sqrt(2 / dof)) / np.maximum(statistic, 1e-100), 0)
 
 
 def _correlation(values: Array) -> Array:

@@ -81,7 +81,6 @@ class _Noise(NamedTuple):
 
     weight: Array
     expected: Array
-    total: float
     share: Array
 
 
@@ -103,17 +102,14 @@ class Denoiser:
             power /= len(nulls)
             weight = band.mask / np.maximum(band.next_window.of_volume(power), np.float32(0.02 * power.mean() + 1e-12))
             expected = np.maximum(band.window.of_volume(power * weight), 0.05 * bool(power.any()))
-            return _Noise(weight, expected, _dot(power, weight), np.divide(share, total, out=share))
+            return _Noise(weight, expected, np.divide(share, total, out=share))
 
         self._noise = list(thread_map(lambda own: noise(*own), zip(bands.each, powers, shares, strict=True), threads))
 
-    def __call__(
-        self, values: Array, variance: float, shrinkage: float, least: float = 0, restore: float = 0
-    ) -> Denoised:
+    def __call__(self, values: Array, variance: float, shrinkage: float, least: float = 0) -> Denoised:
         """Shrink a map whose noise has `variance` times that of the nulls, by the gain 1 - shrinkage * noise / power.
 
-        `least` keeps a trace of the coarse bands. Shrinking also removes signal: with `restore`, each band is scaled
-        back, by at most that factor, to the energy that it has beyond its noise.
+        `least` keeps a trace of the coarse bands.
         """
         total, passed = np.zeros(self.bands.box.mask.shape, np.float32), 0.0
         for number, volume in enumerate(self.bands.split(values / self._unit)):
@@ -124,10 +120,9 @@ class Denoiser:
             gain *= np.float32(-shrinkage * variance)
             gain += 1
             np.maximum(gain, np.float32(least / 8**number), out=gain)
+            # A gain with a kink would draw thin lines, which no scanner does.
+            gain = band.next_window.of_volume(gain)
             passed += _dot(gain, noise.share)
-            if restore:
-                signal = max(float(whitened.sum()) - variance * noise.total, 0)
-                gain *= np.float32(min(np.sqrt(signal / (_dot(gain * gain, whitened) + 1e-20)), restore))
             total += band.enlarged(np.multiply(gain, volume, out=volume))
         return Denoised(total[self.bands.box.mask] * self._unit, passed)
 

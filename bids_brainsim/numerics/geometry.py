@@ -21,6 +21,17 @@ class Geometry:
         volume[self.mask] = row
         return volume
 
+    def scaled(self, factor: float) -> "Geometry":
+        return Geometry(self.mask, self.spacing * factor)
+
+    def radius_of_gyration(self, weights: Array) -> float:
+        """The root mean square distance of the (voxels,) `weights` from their centre, in millimetres."""
+        volume, variance = self.volume(weights), 0.0
+        for axis, spacing in enumerate(self.spacing):
+            profile = np.moveaxis(volume, axis, 0).sum((1, 2), dtype=np.float64)
+            variance += float(np.cov(np.arange(len(profile)) * spacing, aweights=profile + 1e-300, bias=True))
+        return variance**0.5
+
     @cached_property
     def cropped(self) -> "Geometry":
         """The same columns, in the smallest box that holds them."""

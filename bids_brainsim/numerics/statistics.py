@@ -6,6 +6,14 @@ from bids_brainsim.arrays import Array
 
 # The paper normalizes an image by the mean of this share of its voxels, the brightest.
 PEAK_SHARE = 0.03
+# SPM counts as background what is under this share of the mean of all voxels.
+GLOBAL_CUTOFF = 1 / 8
+
+
+def global_mean(values: Array, n_voxels: int, cutoff: float = GLOBAL_CUTOFF) -> float:
+    """SPM's global mean, of a grid of `n_voxels` that holds `values` and otherwise zeros. It leaves out background."""
+    overall = float(values.sum(dtype=np.float64)) / n_voxels
+    return float(values[values > overall * cutoff].mean(dtype=np.float64)) if overall > 0 else overall
 
 
 def peak_mean(values: Array, n_voxels: int, share: float = PEAK_SHARE) -> float:

@@ -134,8 +134,7 @@ def _drawing(run_info: RunInfo) -> Iterator[str]:
     classes = f" ({by_class(run_info.counts.items())})" if len(run_info.counts) > 1 else ""
     subjects = counted(sum(run_info.counts.values()), "synthetic subject")
     yield f"The model gave {subjects}{classes}, with seed {run_info.seed}."
-    if run_info.cohort_model.nonnegative:
-        yield "Values were kept from being negative, as the source had none."
+    yield run_info.cohort_model.values_sentence
 
 
 def _audit(evaluation: Evaluation) -> Iterator[str]:

@@ -30,7 +30,7 @@ class RunInfo:
     @property
     def left_out(self) -> list[str]:
         """Sentences on what the fit dropped or shrank."""
-        return self.cohort_model.dropped()
+        return self.cohort_model.dropped() + self.cohort_model.model.shrunk()
 
     @property
     def was_evaluated(self) -> bool:

@@ -63,7 +63,7 @@ class Sampler:
             streams = [stream(self.seed, batch.name, k, tried) for k, tried in zip(batch.draws, tries, strict=True)]
             images = cohort_model.model.draw(labels, streams, shifts)
             if cohort_model.nonnegative:
-                np.maximum(images, 0, out=images)
+                np.maximum(images, cohort_model.lowest, out=images)
             if self.guard is None or not (close := self.guard.too_close(images)).any():
                 # Planted last, so that an effect cannot disguise a copy.
                 for effect in self.request.effects:

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from bids_brainsim.numerics.state import State, key_within
 
 # Version 1 was a tree of classes and fields. These fields have other keys in version 2.
@@ -15,7 +17,6 @@ _KEYS = {
 }
 # What drawing from version 1 took from the code, by the class that now holds it.
 _CONSTANTS: dict[str, State] = {
-    "Limits": {"knee": 0.7, "peak_share": 0.03},
     "Copula": {"z_limit": 4.5},
     "KernelDensity": {"z_limit": 4.5},
     "Column": {
@@ -38,7 +39,7 @@ _CONSTANTS: dict[str, State] = {
     "Texture": {
         "patch_mm": 12.0,
         "field_cutoff": 1.3,
-        "quiet_sd": 0.02,
+        "scale": 1.0,
         "max_bend": 0.15,
         "max_exponent": 2,
         "max_patchiness": 1.5,
@@ -76,5 +77,40 @@ def from_version_1(header: Mapping[str, Any], arrays: State) -> tuple[State, Sta
 
     add(header["population"], "")
     state |= {"screening.strays": 0, "screening.merged": 0, "screening.filled": 0}
+    state["lowest"] = 0.0
+    if state["options.model"] == "calibrated":
+        state |= _calibrated(state)
     evaluation = header["evaluation"] | {"regional": {}, "n_regions": 0}
     return {**header, "image_type": header["kind"], "evaluation": evaluation}, state
+
+
+def _calibrated(state: State) -> State:
+    """Each class was one cluster, variation did not follow uptake, and there was no last blur. This pops the limits."""
+    limits = {name: state.pop(f"model.limits.{name}") for name in ("nonnegative", "probabilities", "peak", "gain")}
+    n_classes, n_variables = len(state["classes"]), len(state["model.copulas.0.root"])
+    added = {
+        "weights": np.eye(n_classes),
+        "centres": np.zeros((n_classes, n_variables)),
+        "texture.taper": np.minimum(state["model.texture.sd"] / np.float32(0.02), 1),
+        "resolution": None,
+        "bounds.nonnegative": limits["nonnegative"],
+        "bounds.probabilities": limits["probabilities"],
+        "bounds.proportional": False,
+        "bounds.lowest": 0.0,
+        "bounds.highest": 1.0 if limits["probabilities"] else None,
+        "bounds.background": 0.0,
+        "bounds.floor": None,
+        "bounds.gain": limits["gain"],
+        "bounds.knee": 0.7,
+        "bounds.uptake_knee": 0.0,
+        "scaling.method": "max" if limits["peak"] else "none",
+        "scaling.level": limits["peak"],
+        "scaling.reference": None,
+        "scaling.correction": None,
+        "scaling.peak_share": 0.03,
+        "scaling.global_cutoff": 0.0,
+        "class_evidence": None,
+        "class_share": None,
+        "n_outlying": 0,
+    }
+    return {f"model.{key}": value for key, value in added.items()}

@@ -4,7 +4,7 @@ import numpy as np
 
 from bids_brainsim.arrays import Array
 from bids_brainsim.errors import DataError
-from bids_brainsim.numerics.statistics import peak_mean
+from bids_brainsim.numerics.statistics import global_mean, peak_mean
 
 # What an image's values mean after each normalization.
 UNITS = {
@@ -40,11 +40,8 @@ def factor_of(values: Array, method: str, reference: Array | None) -> float:
     if method == "max":
         return peak_mean(values, len(values))
     if method == "mean":
-        # SPM's global mean, which leaves out the background.
-        overall = values.mean(dtype=np.float64)
-        chosen = values[values > overall / 8] if overall > 0 else values
-    else:
-        # A reference region is often cut by the field of view. Voxels without a value would lower its mean.
-        chosen = values[reference]
-        chosen = chosen[chosen != 0]
+        return global_mean(values, len(values))
+    # A reference region is often cut by the field of view. Voxels without a value would lower its mean.
+    chosen = values[reference]
+    chosen = chosen[chosen != 0]
     return float(chosen.mean(dtype=np.float64)) if chosen.size else 0.0

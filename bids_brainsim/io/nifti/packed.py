@@ -123,17 +123,15 @@ def write_at(descriptor: int, data: bytes | memoryview, offset: int) -> None:
 
 def stack(
     volume: Callable[[int], PackedVolume], n_scans: int, mask: Array, threads: int, spill: Path | None = None
-) -> tuple[ScanMatrix, bool]:
-    """The masked volumes as one matrix, kept in the folder `spill` if given; and whether none is negative."""
+) -> ScanMatrix:
+    """The masked volumes as one matrix, kept in the folder `spill` if given."""
     shape = (n_scans, int(mask.sum()))
     matrix = DiskMatrix(shape, spill) if spill else np.empty(shape, np.float32)
     mask_bits = np.packbits(mask)
-    lowest = np.empty(n_scans)
 
     def fill(row: int) -> None:
         packed = volume(row)
-        values = packed.values if np.array_equal(packed.bits, mask_bits) else packed.unpack(len(mask))[mask]
-        matrix[row], lowest[row] = values, values.min()
+        matrix[row] = packed.values if np.array_equal(packed.bits, mask_bits) else packed.unpack(len(mask))[mask]
 
     thread_each(fill, range(n_scans), threads)
-    return ScanMatrix(matrix, threads), bool(lowest.min() >= 0)
+    return ScanMatrix(matrix, threads)

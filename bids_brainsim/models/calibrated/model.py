@@ -1,22 +1,33 @@
 """The calibrated model: shared structure, a person's traits, and random texture."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
 import numpy as np
 
 from bids_brainsim.arrays import Array
-from bids_brainsim.models.calibrated.limits import Limits
-from bids_brainsim.models.calibrated.structure import BY_BUDGET, DETAIL_BUDGET, MOST_COMPONENTS, fit_structure
+from bids_brainsim.models.calibrated.clusters import find_clusters
+from bids_brainsim.models.calibrated.limits import Bounds, Scaling
+from bids_brainsim.models.calibrated.outliers import without_outliers
+from bids_brainsim.models.calibrated.resolution import Resolution
+from bids_brainsim.models.calibrated.structure import (
+    BY_BUDGET,
+    DETAIL_BUDGET,
+    MOST_COMPONENTS,
+    Structure,
+    cluster_offsets,
+    fit_structure,
+)
 from bids_brainsim.models.calibrated.texture import Texture
 from bids_brainsim.models.calibrated.texture_fit import fit_texture
 from bids_brainsim.models.config import ModelConfig
+from bids_brainsim.models.contrasts import UNCLEAR_Z
+from bids_brainsim.models.effects import EffectEstimator
 from bids_brainsim.models.interface import ComponentChoice, ImageModel
 from bids_brainsim.models.training import TrainingSet
 from bids_brainsim.numerics.batches import empty_batch, padded_product
 from bids_brainsim.numerics.copula import Copula, fit_copulas
-from bids_brainsim.numerics.denoising import Bands
 from bids_brainsim.numerics.folds import at_most
 from bids_brainsim.numerics.ica import ica_mixing
 from bids_brainsim.numerics.matrix import ScanMatrix, mean_weights
@@ -24,7 +35,7 @@ from bids_brainsim.numerics.state import stored
 from bids_brainsim.parallel import thread_map
 
 # Distributions and spectra settle on this many voxel values, within this range of scans, however large the cohort.
-AMPLE_VALUES, AMPLE_SCANS = 10**8, (200, 1000)
+AMPLE_VALUES, AMPLE_SCANS = 5 * 10**7, (150, 1000)
 # Trial draws that measure how much variance the bounds take.
 N_TRIALS = 6
 # The maps that fitting holds at once, for each voxel of the grid.
@@ -33,24 +44,34 @@ VOXEL_BYTES = 250
 
 @dataclass(frozen=True, eq=False)
 class CalibratedModel(ImageModel):
-    """Each class's copula gives a score on each of the `axes`, then the texture's traits.
+    """A class has one or more clusters, with the `weights` of its row. A cluster's centre and copula give a score on
+    each of the `axes`, then the traits of the texture and of the resolution.
 
     The first L scores are those of sources that the (L, L) `mixing` turns into scores; under PCA it is the identity.
+    `class_evidence` is the z score of the clearest class difference, and `class_share` how much of the differences'
+    energy the `offsets` hold. `n_outlying` people had a patch toned down.
     """
 
     mean: Array = stored("mean", "voxels")
-    offsets: Array = stored("offsets", "classes voxels")
+    offsets: Array = stored("offsets", "clusters voxels")
     axes: Array = stored("axes", "axes voxels")
     mixing: Array = stored("mixing", "components components")
-    copulas: tuple[Copula, ...] = stored("copulas", "classes")
+    weights: Array = stored("weights", "classes clusters")
+    centres: Array = stored("centres", "clusters variables")
+    copulas: tuple[Copula, ...] = stored("copulas", "clusters")
     texture: Texture = stored("texture")
-    limits: Limits = stored("limits")
+    resolution: Resolution | None = stored("resolution")
+    bounds: Bounds = stored("bounds")
+    scaling: Scaling = stored("scaling")
+    class_evidence: float | None = stored("class_evidence")
+    class_share: float | None = stored("class_share")
+    n_outlying: int = stored("n_outlying")
 
     methods = (
-        "Class differences were kept only where a permutation test supported them, and both they and the eigenbrains "
-        "were denoised by empirical Bayes. The scores of each class were modelled by smooth marginal densities and a "
-        "Gaussian copula. The remaining variance was added as random misregistration and noise with the cohort's "
-        "voxelwise variance, skewness and spatial spectrum."
+        "Class differences were kept at the places and scales where they stood out from sampling noise, and the "
+        "eigenbrains were denoised by empirical Bayes. The scores of each class, or of each distinct subgroup in it, "
+        "were modelled by smooth marginal densities and a Gaussian copula. The remaining variance was added as random "
+        "misregistration and noise with the cohort's voxelwise variance, skewness and spatial spectrum."
     )
     rules: ClassVar = {
         BY_BUDGET: f"L was the highest at which the denoised eigenbrains held at most {DETAIL_BUDGET:.0%} of any "
@@ -59,100 +80,169 @@ class CalibratedModel(ImageModel):
     most_components = MOST_COMPONENTS
 
     def dimensions(self) -> dict[str, int]:
-        return {"axes": max(len(self.axes), len(self.mixing)), "variables": len(self.axes) + self.texture.n_traits}
+        n_traits = self.texture.n_traits + (len(self.resolution.curves) if self.resolution else 0)
+        return {"axes": max(len(self.axes), len(self.mixing)), "variables": len(self.axes) + n_traits}
 
     @classmethod
     def fit(cls, training: TrainingSet, config: ModelConfig, observed: TrainingSet) -> tuple[Self, ComponentChoice]:
-        bands = Bands(training.geometry)
-        structure = fit_structure(training, config, bands)
+        bounds = Bounds.of(observed)
+        training, n_outlying = without_outliers(training)
+        estimator = EffectEstimator(training)
+        structure = fit_structure(training, config, estimator)
+        clusters = find_clusters(training, structure.scores, structure.disease)
+        structure = replace(structure, offsets=cluster_offsets(training, clusters, structure.offsets, estimator))
+        n_clusters = len(structure.offsets)
         enough = int(np.clip(AMPLE_VALUES // training.scans.n_voxels, *AMPLE_SCANS))
-        some = training.subset(at_most(training.labels, training.people, enough, np.random.default_rng(0)))
-        scores, residuals = _split(some, structure.axes)
-        texture, traits = fit_texture(replace(some, scans=residuals), structure.mean, structure.axes, bands)
+        rows = at_most(clusters, training.people, enough, np.random.default_rng(0))
+        # From here on, each cluster counts as a class.
+        some = replace(training.subset(rows), classes=tuple(map(str, range(n_clusters))), labels=clusters[rows])
+        scores, residuals = _split(some, structure.scores[rows], structure, bounds)
+        texture, traits, finest = fit_texture(
+            replace(some, scans=residuals), structure.mean, structure.axes, estimator.bands, training.scale
+        )
+        resolution = None
+        if finest:
+            place = (training.geometry, training.scale, texture.unit, finest)
+            resolution, fine_traits = Resolution.fit(some.scans, training.scans.mean, *place)
+            traits = np.hstack([traits, fine_traits])
         leading = scores[:, : structure.choice.n_components]
         mixing = ica_mixing(leading) if config.decomposition == "ica" else np.eye(leading.shape[1])
         leading[:] = np.linalg.solve(mixing.T, leading.T).T
-        copulas = fit_copulas(np.hstack([scores, traits @ _steps(texture)]), some.labels, len(some.classes))
-        shared = (structure.mean, structure.offsets, structure.axes, mixing)
-        model = cls(*shared, copulas, texture, Limits.of(observed))
-        return model._keeping_variance(training.scans.threads) if training.nonnegative else model, structure.choice
+        values = np.hstack([scores, traits @ _steps(texture, traits.shape[1])])
+        effects = structure.class_effects
+        model = cls(
+            structure.mean,
+            structure.offsets,
+            structure.axes,
+            mixing,
+            weights=mean_weights(training.labels, len(training.classes)) @ np.eye(n_clusters)[clusters],
+            centres=mean_weights(some.labels, n_clusters) @ values,
+            copulas=fit_copulas(values, some.labels, n_clusters),
+            texture=texture,
+            resolution=resolution,
+            bounds=bounds,
+            scaling=Scaling.of(observed, bounds),
+            class_evidence=round(float(effects.evidence.max()), 1) if len(effects.evidence) else None,
+            class_share=round(effects.share, 2) if len(effects.evidence) else None,
+            n_outlying=n_outlying,
+        )
+        return model._keeping_variance(training.scans.threads) if bounds.nonnegative else model, structure.choice
 
     @classmethod
     def working_bytes(cls, n_grid_voxels: int) -> int:
         return VOXEL_BYTES * n_grid_voxels
 
     def dropped(self) -> list[str]:
-        if len(self.offsets) == 1 or self.offsets.any():
+        sentences = []
+        if len(self.weights) > 1 and not self.offsets.any():
+            sentences.append(
+                "The classes do not differ beyond chance in these scans, so their synthetic means are the same."
+            )
+        elif self.class_evidence is not None and self.class_evidence < UNCLEAR_Z:
+            sentences.append(
+                "The classes do not clearly differ in these scans. The synthetic classes keep a reduced copy of the "
+                "differences that there are, which may be chance."
+            )
+        if self.n_outlying:
+            people = "One person" if self.n_outlying == 1 else f"Each of {self.n_outlying} people"
+            sentences.append(f"{people} had a patch far outside everyone else's range, which was toned down.")
+        return sentences
+
+    def shrunk(self) -> list[str]:
+        if self.class_share is None:
             return []
-        return ["The classes do not differ beyond chance in these scans, so their synthetic means are the same."]
+        return [
+            f"Class differences were kept where they stand out from chance: {min(self.class_share, 1):.0%} of the "
+            "squared difference between the real class means. The rest could not be told from sampling noise."
+        ]
 
     @property
     def eigenbrains(self) -> Array:
         return self.mixing.astype(np.float32) @ self.axes[: len(self.mixing)]
 
     def draw(self, labels: Array, streams: Sequence[np.random.Generator], shifts: Array | None) -> Array:
-        images = self.deviations(labels, streams)
-        for row, label in enumerate(labels):
-            expected = self.mean + self.offsets[label]
-            if shifts is not None:
-                expected += shifts[row]
-            self.limits.impose(images[row], expected, self.texture.geometry.mask.size)
+        images, bounds = np.empty((len(labels), len(self.mean)), np.float32), self.bounds
+        for row, (expected, deviation, finest) in enumerate(self._parts(labels, streams, shifts)):
+            self.scaling.balance(deviation, expected)
+            image = bounds.bounded(expected, deviation)
+            if self.resolution:
+                image = self.resolution.impose(image, self.mean, finest, bounds.lowest if bounds.nonnegative else None)
+            if bounds.highest is not None:
+                np.minimum(image, bounds.highest, out=image)
+            self.scaling.impose(image, self.texture.grid.mask.size)
+            images[row] = image
         return images
 
-    def deviations(self, labels: Array, streams: Sequence[np.random.Generator]) -> Array:
-        """A batch's departures from their class means."""
-        n_axes = len(self.axes)
-        normals = [stream.standard_normal((1, n_axes + self.texture.n_traits)) for stream in streams]
-        drawn = [self.copulas[label].transform(z)[0] for label, z in zip(labels, normals, strict=True)]
-        for own in drawn:
-            own[: len(self.mixing)] = own[: len(self.mixing)] @ self.mixing
-        from_steps = np.linalg.inv(_steps(self.texture))
+    def _parts(
+        self, labels: Array, streams: Sequence[np.random.Generator], shifts: Array | None
+    ) -> Iterator[tuple[Array, Array, Array]]:
+        """For each subject of a batch: the expected image, the deviation from it, and the resolution's levels."""
+        n_axes, n_traits = len(self.axes), self.texture.n_traits
+        clusters = [self._cluster(label, stream) for label, stream in zip(labels, streams, strict=True)]
+        drawn = np.array([self._variables(cluster, stream) for cluster, stream in zip(clusters, streams, strict=True)])
+        from_steps = np.linalg.inv(_steps(self.texture, drawn.shape[1] - n_axes))
         traits = [own[n_axes:] @ from_steps for own in drawn]
         textures = empty_batch(len(self.mean))
         for row, stream in enumerate(streams):
-            textures[row] = self.texture.rough(traits[row], stream)
+            textures[row] = self.texture.rough(traits[row][:n_traits], stream)
         # The real residuals have no part along the axes, so the texture's goes.
         along = (textures @ self.axes.T)[: len(streams)]
         textures = textures[: len(streams)]
         textures -= padded_product(along, self.axes)
-        for texture, own in zip(textures, traits, strict=True):
-            texture[:] = self.texture.finish(texture, own)
-        textures += padded_product(np.array(drawn)[:, :n_axes], self.axes)
-        return textures
+        for row, shared in enumerate(padded_product(drawn[:, :n_axes], self.axes)):
+            class_mean, shift = self.mean + self.offsets[clusters[row]], 0 if shifts is None else shifts[row]
+            texture, finest = self.texture.finish(textures[row], traits[row][:n_traits]), traits[row][n_traits:]
+            if self.bounds.proportional:
+                expected = self.bounds.expected(class_mean, shared + shift)
+                yield expected, texture * self.bounds.spread(expected, self.mean), finest
+            else:
+                yield class_mean + shift, texture + shared, finest
+
+    def _cluster(self, label: int, stream: np.random.Generator) -> int:
+        clusters = np.flatnonzero(self.weights[label])
+        return int(stream.choice(clusters, p=self.weights[label, clusters]) if len(clusters) > 1 else clusters[0])
+
+    def _variables(self, cluster: int, stream: np.random.Generator) -> Array:
+        """One subject's scores on the axes, and then the steps of its traits."""
+        normals = stream.standard_normal((1, self.centres.shape[1]))
+        values = self.centres[cluster] + self.copulas[cluster].transform(normals)[0]
+        values[: len(self.mixing)] = values[: len(self.mixing)] @ self.mixing
+        return values
 
     def _keeping_variance(self, threads: int) -> Self:
-        labels = np.arange(N_TRIALS) % len(self.copulas)
-
-        def trial(number: int) -> Array:
-            return self.deviations(labels[[number]], [np.random.default_rng(number)])[0].copy()
+        def trial(number: int) -> tuple[Array, Array]:
+            return next(self._parts(np.array([number % len(self.weights)]), [np.random.default_rng(number)], None))[:2]
 
         # Drawn as every image is, so that what the texture caches is rounded as it would be after loading.
-        deviations = np.stack(list(thread_map(trial, range(N_TRIALS), threads)))
-        return replace(self, limits=self.limits.keeping_variance(deviations, self.mean + self.offsets[labels]))
+        return replace(self, bounds=self.bounds.keeping_variance(list(thread_map(trial, range(N_TRIALS), threads))))
 
 
-def _steps(texture: Texture) -> Array:
+def _steps(texture: Texture, n_traits: int) -> Array:
     """The (traits, traits) matrix that turns band levels into their mean and their successive differences.
 
-    Levels rise and fall together, so those are what the copula models. The other traits stay as they are.
+    Levels rise and fall together, so those are what the copula models. The resolution's levels follow on from the
+    texture's. The two traits of the tails, which lie between them, stay as they are.
     """
-    n_traits, n_levels = texture.n_traits, texture.bands.n_levels
-    steps = np.eye(n_traits) - np.diag(np.arange(1, n_traits) < n_levels, 1)
+    n_levels, steps = texture.bands.n_levels, np.eye(n_traits)
+    levels = np.r_[:n_levels, texture.n_traits : n_traits]
+    steps[levels[:-1], levels[1:]] = -1
     steps[:n_levels, 0] = 1 / n_levels
     return steps
 
 
-def _split(training: TrainingSet, axes: Array) -> tuple[Array, ScanMatrix]:
+def _split(training: TrainingSet, scores: Array, structure: Structure, bounds: Bounds) -> tuple[Array, ScanMatrix]:
     """Each scan's departure from its class's mean, as scores on the axes and the residual that they leave."""
     scans, averaging = training.scans, mean_weights(training.labels, len(training.classes))
-    scores = scans.project(axes, scans.mean)
-    scores -= (averaging @ scores)[training.labels]
-    maps = np.vstack([axes, scans.combine(averaging)])
-    loadings = np.hstack([scores, training.indicators]).astype(np.float32)
+    scores = scores - (averaging @ scores)[training.labels]
+    class_means, loadings = scans.mean + scans.combine(averaging), scores.astype(np.float32)
 
     def residual(block: Array, rows: Array, voxels: slice) -> Array:
-        block -= scans.mean[voxels]
-        block -= loadings[rows] @ maps[:, voxels]
+        shared, labels, mean = loadings[rows] @ structure.axes[:, voxels], training.labels[rows], structure.mean[voxels]
+        block -= class_means[labels, voxels]
+        block -= shared
+        if bounds.proportional:
+            shared += structure.offsets[labels, voxels]
+            block /= bounds.spread(shared + mean, mean)
         return block
 
     return scores, scans.adjusted(residual)

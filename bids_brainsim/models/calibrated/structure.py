@@ -7,13 +7,14 @@ import numpy as np
 
 from bids_brainsim.arrays import Array
 from bids_brainsim.models.config import ModelConfig
-from bids_brainsim.models.effects import SamplingNoise, carrier_of, shrunk_effects
+from bids_brainsim.models.effects import LEAST_UNEXPLAINED, EffectEstimator, Effects
 from bids_brainsim.models.interface import ComponentChoice
 from bids_brainsim.models.training import TrainingSet
 from bids_brainsim.numerics.dct import Blur
-from bids_brainsim.numerics.denoising import Bands, Denoised, Denoiser
-from bids_brainsim.numerics.matrix import ScanMatrix
+from bids_brainsim.numerics.denoising import Denoised, Denoiser, sign_flips
+from bids_brainsim.numerics.matrix import ScanMatrix, mean_weights
 from bids_brainsim.numerics.pca import ROUNDING, Components
+from bids_brainsim.numerics.statistics import residual, span_of
 from bids_brainsim.parallel import thread_map
 
 # The automatic L is at most this, and at most one for so many people: later components are noise in such cohorts.
@@ -25,27 +26,44 @@ BY_BUDGET = "the detail budget"
 LEAST_KEPT = 0.05
 # An eigenbrain is fitted to the noise too, so it keeps only what has this many times the power of noise.
 SHRINKAGE = 2.0
+# A template is nearly right as it is, so a correction to it must have this many times the power of noise.
+TEMPLATE_SHRINKAGE = 4.0
 # This trace of the coarsest band stays, so that an eigenbrain of pure noise still has a direction.
 LEAST_GAIN = 0.02
 # The mean and these blurs of it span differences in overall level and in scanners' resolution.
 BLURS_MM = (3, 8)
-# Voxels under this share of the mean image's maximum are nearly empty.
-FAINT = 0.01
+# Smooth maps fade out where the SD is small and the mean is under this share of its usual size; in signed maps, where
+# the SD is under the second share of its own.
+FAINT, QUIET = 0.5, 0.2
+# Subgroups are looked for along so many class contrasts, as disease varies in severity and in side.
+N_DISEASE_MAPS = 2
+# A one-sided disease changes sides over about this distance from the midline, in millimetres.
+MIDLINE_MM = 6.0
 
 
 @dataclass(frozen=True, eq=False)
 class Structure:
-    """`offsets` is (classes, voxels). `axes` are orthonormal, and the first `choice.n_components` are eigenbrains."""
+    """`offsets` is (classes, voxels). `axes` are orthonormal, and the first `choice.n_components` are eigenbrains.
+
+    Each scan has `scores` on the axes, and on the `disease` maps: the class differences and their one-sided forms.
+    """
 
     mean: Array
     offsets: Array
     axes: Array
     choice: ComponentChoice
+    class_effects: Effects
+    scores: Array
+    disease: Array
 
 
-def fit_structure(training: TrainingSet, config: ModelConfig, bands: Bands) -> Structure:
-    reach = _reach(training)
-    offsets = _class_offsets(training, bands) * reach
+def fit_structure(training: TrainingSet, config: ModelConfig, estimate: EffectEstimator) -> Structure:
+    reach, design = _reach(training), training.indicators[:, 1:]
+    effects = estimate(design, np.empty((len(training), 0)), of_classes=True)
+    # (classes, columns) @ (columns, voxels): each class's departure from the cohort's mean.
+    offsets = (np.eye(len(training.classes))[:, 1:] - design.mean(0)).astype(np.float32) @ effects.coefficients * reach
+    disease = effects.maps[effects.certainty > 0][:N_DISEASE_MAPS]
+    disease = np.vstack([disease, disease * np.tanh(estimate.midline.distances() / np.float32(MIDLINE_MM))])
     auto = config.n_components == "auto"
     most = (
         int(np.clip(training.n_people // PEOPLE_PER_COMPONENT, 1, MOST_COMPONENTS))
@@ -56,7 +74,10 @@ def fit_structure(training: TrainingSet, config: ModelConfig, bands: Bands) -> S
     templates, along = _templates(training, reach, most)
     components = Components.of(_gram_beyond(scans, templates, along, config.standardize), most)
     noise = SamplingNoise(training, np.column_stack([components.scores[:, : n // 3], training.indicators, along]))
-    denoise, raw = Denoiser(bands, noise.nulls, carrier_of(training), scans.threads), scans.combine(components.weights)
+    denoise, raw = (
+        Denoiser(estimate.bands, noise.nulls, estimate.carrier, scans.threads),
+        scans.combine(components.weights),
+    )
 
     def eigenbrain(number: int) -> Denoised:
         values = raw[number] - templates @ raw[number] @ templates
@@ -65,22 +86,52 @@ def fit_structure(training: TrainingSet, config: ModelConfig, bands: Bands) -> S
             values / size, noise.variance(components.weights[number] / size, leverage=1), SHRINKAGE, least=LEAST_GAIN
         )
 
+    def template(number: int) -> Array:
+        """Corrected where the scans that score high on it clearly show otherwise, as at the rim of a masked brain."""
+        correction = denoise(
+            regressed[number] - templates[number], noise.variance(slopes[number], leverage=1), TEMPLATE_SHRINKAGE
+        )
+        return templates[number] + correction.values * reach
+
+    slopes = np.linalg.pinv(along, rcond=1e-4)
+    regressed = scans.combine(slopes) if len(templates) else templates
+    corrected = list(thread_map(template, range(len(templates)), scans.threads))
     candidates = thread_map(eigenbrain, range(len(raw)), scans.threads)
     kept, choice = _within_budget(candidates, training.n_people) if auto else (list(candidates), ComponentChoice(0))
-    eigenbrains = orthonormal(np.stack([one.values * reach for one in kept]))
     # Where values are never negative the mean is the carrier, so there is nothing to smooth it against.
     mean = scans.mean
     if not training.nonnegative:
         mean = np.where(reach, denoise(mean, noise.variance(np.full(n, 1 / n)), 1).values, mean)
-    axes = orthonormal(np.vstack([eigenbrains, templates]))
-    return Structure(mean, offsets, axes, replace(choice, n_components=len(eigenbrains)))
+    axes = orthonormal(np.vstack([*corrected, *(one.values * reach for one in kept)]))
+    choice = replace(choice, n_components=len(axes) - len(templates))
+    axes = np.roll(axes, -len(templates), axis=0)
+    scores = scans.project(np.vstack([axes, disease * reach]), scans.mean)
+    scores, disease = np.hsplit(scores, [len(axes)])
+    # Along the axes, people vary so much that chance adds little. So a certain difference is kept there as it is.
+    lacking = effects.contrasts.T @ (scores - (offsets @ axes.T)[training.labels])
+    by_class = mean_weights(training.labels, len(offsets)) @ effects.contrasts * effects.certainty
+    offsets += (by_class @ lacking).astype(np.float32) @ axes
+    return Structure(mean, offsets, axes, choice, effects, scores, disease)
+
+
+def cluster_offsets(training: TrainingSet, clusters: Array, class_offsets: Array, estimate: EffectEstimator) -> Array:
+    """Each cluster's (clusters, voxels) departure from the cohort's mean: its class's, and its own from that."""
+    members = np.eye(clusters.max() + 1)[clusters]
+    label_of, reach = training.labels[members.argmax(0)], _reach(training)
+    offsets = class_offsets[label_of]
+    for label in np.flatnonzero(np.bincount(label_of) > 1):
+        own = label_of == label
+        coefficients = estimate(members[:, own][:, 1:], np.hstack([training.indicators, members[:, ~own]])).coefficients
+        shares = members[training.labels == label][:, own].mean(0)
+        offsets[own] += (np.eye(own.sum()) - shares)[:, 1:].astype(np.float32) @ coefficients * reach
+    return offsets
 
 
 def _templates(training: TrainingSet, reach: Array, n_components: int) -> tuple[Array, Array]:
     """Axes for overall level and sharpness, made of the mean and its blurs; and each scan's scores on them."""
     scans = training.scans
-    blurs = [Blur(training.geometry, mm).of_row(scans.mean) for mm in BLURS_MM]
-    templates = orthonormal(np.stack([scans.mean, *blurs]) * reach)
+    blurs = [Blur(training.human_geometry, mm).of_row(scans.mean) for mm in BLURS_MM]
+    templates = orthonormal(np.stack([scans.mean * (reach > 0), *(blur * reach for blur in blurs)]))
     along = scans.project(templates, scans.mean)
     if len(templates) + n_components >= scans.n_voxels or np.square(along).sum() > 0.9999 * scans.gram.trace():
         return templates[:0], along[:, :0]  # They would leave nothing for the eigenbrains.
@@ -114,16 +165,33 @@ def _gram_beyond(scans: ScanMatrix, templates: Array, along: Array, standardize:
 
 def _reach(training: TrainingSet) -> Array:
     """A weight that keeps smooth maps from spilling into voxels that are constant, or nearly empty."""
-    mean, varies = training.scans.mean, (training.scans.sd > 0).astype(np.float32)
-    if not training.nonnegative:
-        return varies
-    return varies * np.clip(mean / np.float32(FAINT * mean.max()), 0, 1)
+    sd, mean = training.scans.sd, training.scans.mean
+    presence = sd / np.float32(np.sqrt(np.mean(np.square(sd, dtype=np.float64))) or 1)
+    if training.nonnegative:
+        presence += np.maximum(mean, 0) / np.float32(FAINT * np.abs(mean).mean())
+    else:
+        presence /= np.float32(QUIET)
+    # A smooth function leaves no ring at the head's edge.
+    return np.tanh(presence) * (sd > 0)
 
 
-def _class_offsets(training: TrainingSet, bands: Bands) -> Array:
-    design = training.indicators[:, 1:]
-    effects = shrunk_effects(training, design, np.empty((len(training), 0)), bands, for_classes=True)
-    return (np.eye(len(training.classes))[:, 1:] - design.mean(0)).astype(np.float32) @ effects
+class SamplingNoise:
+    """Estimated from what is left of the scans once the (scans, regressors) `design` is fitted to them."""
+
+    def __init__(self, training: TrainingSet, design: Array) -> None:
+        span = span_of(np.column_stack([np.ones(len(training)), design]))
+        self._unexplained = np.maximum(1 - np.square(span).sum(1), LEAST_UNEXPLAINED)
+        gram = residual(residual(training.scans.gram, span).T, span)
+        self._own = np.where(training.people[:, None] == training.people, gram, 0)
+        self.nulls = training.scans.combine(residual(sign_flips(training.people).T, span).T)
+
+    def variance(self, weights: Array, leverage: float = 0.5) -> float:
+        """The noise variance of the map `weights @ scans`, relative to that of the nulls.
+
+        Scans that the fit leans on look closer to it than they are. A `leverage` of 0.5 undoes that; 1 errs high.
+        """
+        inflated = weights / self._unexplained**leverage
+        return max(float(inflated @ self._own @ inflated), 0) / max(float(self._own.sum()), 1e-300)
 
 
 def orthonormal(maps: Array) -> Array:

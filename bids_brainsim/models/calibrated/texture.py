@@ -114,16 +114,19 @@ class Field:
 class Texture:
     """Noise plus misregistration, skewed and scaled voxel by voxel.
 
-    `sd` is in multiples of `unit`. `slopes` is (3, voxels): what one SD of displacement along each axis does to a
-    voxel, in its SDs. `length` is the displacement's correlation length. The noise has `amplitudes` on cosines down
-    to `shortest` millimetres. `skew` is the signed sigma of each voxel's shifted log-normal. `centre` holds the mean
-    levels, skew and patchiness, and `response` says how far the last two follow a person's traits.
+    `sd` is in multiples of `unit`. A filter spreads texture into voxels that hardly vary, so there `sd` has a floor,
+    which the `taper` takes out again at the end. `slopes` is (3, voxels): what one SD of displacement along each axis
+    does to a voxel, in its SDs. `length` is the displacement's correlation length. The noise has `amplitudes` on
+    cosines down to `shortest` millimetres. `skew` is the signed sigma of each voxel's shifted log-normal. `centre`
+    holds the mean levels, skew and patchiness, and `response` says how far the last two follow a person's traits.
     Those traits are the person's band levels, then their skewness and log kurtosis.
     """
 
-    geometry: Geometry = stored("/geometry")
+    grid: Geometry = stored("/geometry")
+    scale: float = stored("scale")
     unit: float = stored("unit")
     sd: Array = stored("sd", "voxels")
+    taper: Array = stored("taper", "voxels")
     skew: Array = stored("skew", "voxels")
     slopes: Array = stored("slopes", "3 voxels")
     length: float = stored("displacement_mm")
@@ -136,8 +139,6 @@ class Texture:
     patch_mm: float = stored("patch_mm", default=12.0)
     # A smooth field has next to no power at wavelengths under this many correlation lengths.
     field_cutoff: float = stored("field_cutoff", default=1.3)
-    # Voxels with a lower `sd` hardly vary, and their texture fades out.
-    quiet_sd: float = stored("quiet_sd", default=0.02)
     # z + bend * z**2 rises with z for over three SDs up to this bend.
     max_bend: float = stored("max_bend", default=0.15)
     # These keep the log-normal's tail and the patches from making single hot voxels.
@@ -149,6 +150,11 @@ class Texture:
     def dimensions(self) -> dict[str, int]:
         kz, ky, kx = DCT(self.geometry, self.shortest).shape
         return {"kz": kz, "ky": ky, "kx": kx, "traits": self.n_traits}
+
+    @cached_property
+    def geometry(self) -> Geometry:
+        """At human size, which is `scale` times the true one. Every length here is in its millimetres."""
+        return self.grid.scaled(self.scale)
 
     @property
     def n_traits(self) -> int:
@@ -172,11 +178,6 @@ class Texture:
         """The noise's share of each voxel's SD, and the scale and offset that standardize its log-normal."""
         offset = self.sd * np.sign(self.skew) / np.sqrt(np.expm1(self.skew**2))
         return np.sqrt(1 - np.square(self.slopes).sum(0)), offset * np.exp(-(self.skew**2) / 2), offset
-
-    @cached_property
-    def _units(self) -> Array:
-        """A filter spreads texture into voxels that hardly vary. This takes it out again."""
-        return np.minimum(self.sd / np.float32(self.quiet_sd), 1) * np.float32(self.unit)
 
     def rough(self, traits: Array, rng: np.random.Generator) -> Array:
         """One scan's texture, before its band levels are set. `traits` are departures from the cohort's mean."""
@@ -204,4 +205,5 @@ class Texture:
     def finish(self, rough: Array, traits: Array) -> Array:
         """A `rough` texture at the person's band levels, in the scans' units."""
         row = self._levels.imposed(rough, self.centre[:-2] + traits[:-2])
-        return np.multiply(row, self._units, out=row)
+        row *= self.taper
+        return np.multiply(row, np.float32(self.unit), out=row)

@@ -6,6 +6,7 @@ import numpy as np
 from scipy import ndimage
 
 from bids_brainsim.arrays import Array
+from bids_brainsim.models.calibrated.resolution import finest_resolved
 from bids_brainsim.models.calibrated.texture import LEVEL_BANDS, Levels, Texture, radial_trend, smoothed
 from bids_brainsim.models.training import TrainingSet
 from bids_brainsim.numerics.dct import DCT, Blur
@@ -27,7 +28,9 @@ DOUBLE_SHRINKAGE_PEOPLE = 40
 # A log-normal's sigma: at 0 it cannot be standardized, and beyond the upper end single voxels decide its variance.
 SIGMA_RANGE = (0.02, 0.9)
 # The floor on a voxel's SD that keeps the nearly empty voxels around the head from deciding the tails.
-TAIL_SD_FLOOR = 0.4
+TAIL_SD_FLOOR = 0.1
+# Texture is drawn and filtered with at least this share of the usual SD everywhere.
+QUIET_SD = 0.15
 # Tuning takes this many rounds, each of this many simulated textures.
 N_ROUNDS, N_SIMULATED = 3, 8
 # A power of 0.5 would correct amplitudes exactly if cosines did not leak into their neighbours. This goes further.
@@ -38,6 +41,11 @@ POWER_RATIO_RANGE, TAIL_STEP = (0.2, 5), 0.8
 PATCH_SKEW_DAMPING = 1.5
 # Noise at frequencies that hold less than this share of its energy is not drawn.
 NEGLIGIBLE = 2e-4
+# The blur that is undone has an SD of this share of the finest wavelength that the scans resolve. Undoing it multiplies
+# no power by more than this.
+SHARPENING, MOST_SHARPENED = 1 / 6, 100
+# Noise is drawn up to this many times the highest frequency that the scans resolve. The last blur removes the rest.
+MOST_DRAWN = 1.8
 # Misregistration is a small, smooth, random displacement of the mean image. It is measured in up to N_PAIRS pairs
 # of voxels at each of these lags, and its correlation length is the best of LENGTHS_MM.
 LAGS_MM = (4, 8, 12, 16, 24, 32)
@@ -45,18 +53,24 @@ LENGTHS_MM = np.array([4, 5, 6.5, 8, 10, 13, 16, 20, 26, 32])
 N_PAIRS = 8000
 
 
-def fit_texture(residuals: TrainingSet, mean: Array, axes: Array, bands: Bands) -> tuple[Texture, Array]:
-    """The texture, and each scan's (scans, traits) departures from its centre. Residuals have no part along `axes`."""
-    scans, geometry, n = residuals.scans, residuals.geometry, len(residuals)
+def fit_texture(
+    residuals: TrainingSet, mean: Array, axes: Array, bands: Bands, scale: float
+) -> tuple[Texture, Array, float | None]:
+    """The texture, each scan's (scans, traits) departures from its centre, and the finest wavelength that they resolve.
+
+    Residuals have no part along `axes`. A human brain is `scale` times as large as theirs.
+    """
+    scans, geometry, n = residuals.scans, residuals.geometry.scaled(scale), len(residuals)
     sizes = np.sqrt(scans.summed(lambda block, _: np.einsum("ij,ij->i", block, block)) / scans.n_voxels)
     unit = float(np.sqrt(np.mean(sizes**2))) or 1e-12 * float(np.abs(mean).max())
     sd, skew = _moment_maps(residuals, np.maximum(sizes, 0.05 * unit), bands)
-    meter, pairs, per_sd = _TextureMeter(geometry, sd), VoxelPairs(bands.box), 1 / np.maximum(sd, np.float32(1e-3))
+    per_sd, floored = 1 / np.maximum(sd, np.float32(1e-3)), np.hypot(sd, np.float32(QUIET_SD))
+    meter, pairs = _TextureMeter(geometry, sd), VoxelPairs(bands.box)
 
     def look(residual: Array) -> tuple[Array, Array, Array]:
         residual /= np.float32(unit)
         z = residual * per_sd
-        return *meter.describe(residual), pairs.products(z) / (z @ z / len(z) + np.float32(1e-20))
+        return *meter.describe(z * floored, residual), pairs.products(z) / (z @ z / len(z) + np.float32(1e-20))
 
     power, products, traits = np.zeros(bands.box.mask.shape, np.float32), np.zeros(pairs.count), np.empty((n, N_TRAITS))
     for row, (own_power, own_traits, own_products) in enumerate(scans.map_rows(look)):
@@ -69,9 +83,27 @@ def fit_texture(residuals: TrainingSet, mean: Array, axes: Array, bands: Bands) 
     slopes *= np.sqrt(MOST_WARP / np.maximum(np.square(slopes).sum(0), np.float32(MOST_WARP)))
     # The fewer the people, the more their own detail shows in the spectrum, and the more it is smoothed.
     target = smoothed(power / n, meter.dct, max(SPECTRUM_SMOOTHING / np.sqrt(residuals.n_people), 1))
+    if finest := finest_resolved(geometry, power):
+        # The noise is drawn as it was before the scanner's blur, which the band levels then apply to all the texture.
+        target /= np.maximum(meter.dct.gaussian(SHARPENING * finest) ** 2, 1 / MOST_SHARPENED)
+        target *= meter.dct.radial * finest < MOST_DRAWN
+        target /= target.sum()
     levels = traits[:, :N_LEVELS].mean(0) + np.log(n / (n - len(residuals.classes)))
-    first = Texture(geometry, unit, sd, skew, slopes, length, np.sqrt(target), 0.0, np.r_[levels, 0, 0], np.ones(2))
-    return _tuned(first, target, traits[:, N_LEVELS:], meter, axes, scans.threads), traits - traits.mean(0)
+    first = Texture(
+        residuals.geometry,
+        scale,
+        unit,
+        floored,
+        sd / floored,
+        skew,
+        slopes,
+        length,
+        np.sqrt(target),
+        0.0,
+        np.r_[levels, 0, 0],
+        np.ones(2),
+    )
+    return _tuned(first, target, traits[:, N_LEVELS:], meter, axes, scans.threads), traits - traits.mean(0), finest
 
 
 def _moment_maps(residuals: TrainingSet, sizes: Array, bands: Bands) -> tuple[Array, Array]:
@@ -95,7 +127,7 @@ def _moment_maps(residuals: TrainingSet, sizes: Array, bands: Bands) -> tuple[Ar
     log = np.log(second[0] + np.float32(1e-6))
 
     def denoised(values: Array, nulls: Array) -> Array:
-        trend = Blur(residuals.geometry, TREND_MM).of_row(values)
+        trend = Blur(bands.box, TREND_MM).of_row(values)
         return trend + Denoiser(bands, nulls, flat, scans.threads)(values - trend, 1, shrinkage).values
 
     variance = np.exp(denoised(log, second[1:]))
@@ -113,13 +145,19 @@ class _TextureMeter:
         self.dct, self._levels = DCT(geometry), Levels(geometry, LEVEL_BANDS)
         self._per_sd = 1 / np.maximum(sd, np.float32(TAIL_SD_FLOOR))
 
-    def describe(self, row: Array) -> tuple[Array, Array]:
-        """The power spectrum, scaled to sum to one, and the traits."""
+    def describe(self, row: Array, tapered: Array) -> tuple[Array, Array]:
+        """The power spectrum, scaled to sum to one, and the traits, of a texture before and after its taper."""
         coefficients = self.dct.of_row(row)
-        levels, power = self._levels.of(row, coefficients), np.square(coefficients, out=coefficients)
+        levels = self._levels.of(row, coefficients)
+        return self.spectrum(coefficients), np.r_[levels, self.tails(tapered)]
+
+    def spectrum(self, coefficients: Array) -> Array:
+        power = np.square(coefficients, out=coefficients)
+        return np.divide(power, power.sum() + np.float32(1e-20), out=power)
+
+    def tails(self, row: Array) -> Array:
         skewness, kurtosis = tails(row * self._per_sd)
-        power /= power.sum() + np.float32(1e-20)
-        return power, np.r_[levels, skewness, np.log(kurtosis + 1e-3)]
+        return np.array([skewness, np.log(kurtosis + 1e-3)])
 
 
 def _tuned(texture: Texture, target: Array, real: Array, meter: _TextureMeter, axes: Array, threads: int) -> Texture:
@@ -132,14 +170,17 @@ def _tuned(texture: Texture, target: Array, real: Array, meter: _TextureMeter, a
     def simulate(number: int) -> tuple[Array, Array]:
         rough = texture.rough(np.zeros(N_TRAITS), np.random.default_rng(number))
         # The (axes, voxels) rows are orthonormal, so this removes the projection on them.
-        return meter.describe(rough - axes @ rough @ axes)
+        rough -= axes @ rough @ axes
+        return meter.spectrum(meter.dct.of_row(rough)), meter.tails(
+            texture.finish(rough, np.zeros(N_TRAITS)) / np.float32(texture.unit)
+        )
 
     wanted = blurred(target)
     for _ in range(N_ROUNDS):
         power, own = np.zeros_like(target), np.empty((N_SIMULATED, 2))
-        for number, (own_power, traits) in enumerate(thread_map(simulate, range(N_SIMULATED), threads)):
+        for number, (own_power, own_tails) in enumerate(thread_map(simulate, range(N_SIMULATED), threads)):
             power += own_power
-            own[number] = traits[N_LEVELS:]
+            own[number] = own_tails
         ratio = np.clip(wanted / blurred(power / N_SIMULATED), *POWER_RATIO_RANGE)
         centre = texture.centre + np.r_[np.zeros(N_LEVELS), TAIL_STEP * (real.mean(0) - own.mean(0))]
         texture = replace(texture, amplitudes=texture.amplitudes * ratio**AMPLITUDE_STEP, centre=centre)

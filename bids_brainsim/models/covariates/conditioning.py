@@ -7,10 +7,9 @@ import numpy as np
 from bids_brainsim.arrays import Array
 from bids_brainsim.models.covariates.columns import CovariateTable, own_contrasts
 from bids_brainsim.models.covariates.distribution import CovariateDistribution
-from bids_brainsim.models.effects import shrunk_effects
+from bids_brainsim.models.effects import EffectEstimator
 from bids_brainsim.models.training import TrainingSet
 from bids_brainsim.numerics.batches import padded_product
-from bids_brainsim.numerics.denoising import Bands
 from bids_brainsim.numerics.matrix import mean_weights
 from bids_brainsim.numerics.state import stored
 
@@ -41,7 +40,7 @@ class Conditioning:
 
 def condition(training: TrainingSet, table: CovariateTable) -> tuple[Conditioning, TrainingSet]:
     """The fitted effects, and the scans as they would be with their class's mean covariates."""
-    blocks, bands, n_classes = table.filled(training.indicators), Bands(training.geometry), len(training.classes)
+    blocks, estimate, n_classes = table.filled(training.indicators), EffectEstimator(training), len(training.classes)
     contrasts = own_contrasts(blocks, training.indicators)
     designs = [block @ own for block, own in zip(blocks, contrasts, strict=True)]
 
@@ -49,7 +48,7 @@ def condition(training: TrainingSet, table: CovariateTable) -> tuple[Conditionin
         if not designs[number].size:
             return np.zeros((len(contrasts[number]), training.scans.n_voxels), np.float32)
         others = np.hstack([training.indicators, *designs[:number], *designs[number + 1 :]])
-        return contrasts[number].astype(np.float32) @ shrunk_effects(training, designs[number], others, bands)
+        return contrasts[number].astype(np.float32) @ estimate(designs[number], others).coefficients
 
     effects = np.vstack([effect(number) for number in range(len(blocks))]) * (training.scans.sd > 0)
     centres = mean_weights(training.labels, n_classes) @ np.hstack(blocks)

@@ -1,0 +1,69 @@
+"""Smooth maps on a coarse grid, where blurring and mirroring them cost little."""
+
+import numpy as np
+
+from bids_brainsim.arrays import Array
+from bids_brainsim.numerics.dct import DCT, along_axes
+from bids_brainsim.numerics.geometry import Geometry
+
+
+class CoarseGrid:
+    """The mask's bounding box, at points about `step` millimetres apart. Every operation is one matrix an axis."""
+
+    def __init__(self, geometry: Geometry, step: float) -> None:
+        fine = DCT(geometry)
+        self.box = box = fine.box
+        shape = np.rint(box.mask.shape * box.spacing / np.maximum(box.spacing, step)).astype(int).clip(1)
+        self.spacing = box.spacing * (box.mask.shape / shape)
+        self._dct = DCT(Geometry(np.ones(shape, bool), self.spacing))
+        # (coarse, fine): to the coarse cosines and back. The root of the lengths' ratio keeps values as they are.
+        pairs = [own.T @ whole[: len(own)] for own, whole in zip(self._dct.matrices, fine.matrices, strict=True)]
+        self._reducing = [pair * np.float32(np.sqrt(np.divide(*pair.shape))) for pair in pairs]
+        self._enlarging = [pair.T / np.float32(np.sqrt(np.divide(*pair.shape))) for pair in pairs]
+        self._blurs: dict[float, list[Array]] = {}
+
+    def reduce(self, row: Array) -> Array:
+        return along_axes(self.box.volume(row), self._reducing)
+
+    def enlarge(self, volume: Array) -> Array:
+        return along_axes(volume.astype(np.float32, copy=False), self._enlarging)[self.box.mask]
+
+    def blur(self, volume: Array, sigma: float) -> Array:
+        if sigma not in self._blurs:
+            responses = (np.exp(-2 * (np.pi * sigma * axis) ** 2, dtype=np.float32) for axis in self._dct.frequencies)
+            pairs = zip(self._dct.matrices, responses, strict=True)
+            self._blurs[sigma] = [matrix.T * response @ matrix for matrix, response in pairs]
+        return along_axes(volume, self._blurs[sigma])
+
+
+class Midline:
+    """The plane about which the (voxels,) `weights` are most nearly symmetric."""
+
+    def __init__(self, grid: CoarseGrid, weights: Array) -> None:
+        self._grid, volume = grid, grid.reduce(weights)
+        self._centres = [_centre(volume, axis) for axis in range(3)]
+        self._axis = min(
+            range(3), key=lambda axis: (volume.shape[axis] == 1, np.abs(volume - self._across(volume, axis)).sum())
+        )
+
+    def mirrored(self, volume: Array) -> Array:
+        """A volume of the coarse grid, as seen in the mirror."""
+        return self._across(volume, self._axis)
+
+    def distances(self) -> Array:
+        """Each voxel's signed distance from the plane, in millimetres."""
+        box, axis = self._grid.box, self._axis
+        positions = (np.nonzero(box.mask)[axis] + 0.5) * box.spacing[axis]
+        return (positions - (self._centres[axis] + 0.5) * self._grid.spacing[axis]).astype(np.float32)
+
+    def _across(self, volume: Array, axis: int) -> Array:
+        points = np.arange(volume.shape[axis])
+        opposite = np.clip(2 * self._centres[axis] - points, 0, points[-1])
+        interpolation = np.maximum(1 - np.abs(opposite[:, None] - points), 0).astype(np.float32)
+        return np.moveaxis(np.tensordot(interpolation, volume, (1, axis)), 0, axis)
+
+
+def _centre(volume: Array, axis: int) -> float:
+    """The centre of mass along an axis, to the nearest half point, so that mirroring is exact and does not blur."""
+    profile = np.moveaxis(volume, axis, 0).sum((1, 2), dtype=np.float64)
+    return round(2 * float(profile @ np.arange(len(profile)) / profile.sum())) / 2
