@@ -26,8 +26,9 @@ WINDOW = 0.7
 LEVEL_THRESHOLD = 2.0
 # What the smooth estimate leaves is kept where it has this many times the power of noise, as sharp edges do.
 DETAIL_SHRINKAGE = 3.0
-# Blurring and shrinking flatten an effect. Least squares restores its size, by at most this factor.
-MOST_RESTORED = 1.6
+# Blurring and shrinking flatten an effect. Least squares restores its size, by at most this factor, and at any place
+# by at most this multiple of what it lacks there.
+MOST_RESTORED, MOST_REFILLED = 1.6, 1.5
 # Over this range of z scores, an effect goes from what chance gives to certain. The classes' main difference is what a
 # study is about, so it needs less.
 CERTAIN_FROM, MAIN_CERTAIN_FROM = (1.5, 3.5), (1.0, 2.5)
@@ -143,8 +144,11 @@ class EffectEstimator:
         """The first map of the `stack`, from its smooth factors, its level and its clearest details."""
         observed, uptake = stack[0], self._uptake
         estimate = self._grid.enlarge(factors) * uptake
-        restoring = estimate @ (observed - levels[0] * uptake) / (estimate @ estimate + 1e-20)
-        estimate *= np.float32(np.clip(restoring, 1, MOST_RESTORED) ** certainty)
+        missed = observed - levels[0] * uptake - estimate
+        restoring = np.clip(1 + estimate @ missed / (estimate @ estimate + 1e-20), 1, MOST_RESTORED) ** certainty
+        # The clearest places have lost least, and must not be raised far past what the scans show there.
+        room = np.abs(self._local(self._grid.reduce(missed * uptake), SCALES[0][0])) * np.float32(MOST_REFILLED)
+        estimate += self._grid.enlarge(np.clip(factors * np.float32(restoring - 1), -room, room)) * uptake
         estimate += uptake * np.float32(
             levels[0] * _gain(levels[0] ** 2 / (np.mean(levels[1:] ** 2) + 1e-20), LEVEL_THRESHOLD)
         )
