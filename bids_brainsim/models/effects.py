@@ -9,7 +9,7 @@ from bids_brainsim.arrays import Array
 from bids_brainsim.models.contrasts import ranked_contrasts
 from bids_brainsim.models.training import TrainingSet
 from bids_brainsim.numerics.coarse import CoarseGrid, Midline
-from bids_brainsim.numerics.denoising import N_NULLS, Bands, Denoiser
+from bids_brainsim.numerics.denoising import N_NULLS, Bands, Denoiser, unexplained_share
 from bids_brainsim.numerics.statistics import residual, span_of
 
 # Lengths are in the millimetres of a human brain. Smooth maps are held at points this far apart.
@@ -39,8 +39,6 @@ MANY_LOOKS = 0.7
 UNDERPOWERED, MOST_BENEFIT = 11, 0.92
 # Maps of pure noise: a power of two, and half as many for scans of over MANY_VOXELS, to spare memory.
 N_FLIPS, MANY_VOXELS = 32, 10**6
-# Scans that the fit passes through say little about noise, and must not be blown up.
-LEAST_UNEXPLAINED = 0.05
 # Where there is no uptake, variation is still this share of that in grey matter.
 BACKGROUND = 0.15
 
@@ -119,8 +117,7 @@ class EffectEstimator:
         person, rng = np.unique(self._training.people, return_inverse=True)[1], np.random.default_rng(0)
         order, signs = rng.permutation(person.max() + 1), rng.choice([-1, 1], person.max() + 1)
         flips = (hadamard(n_flips)[:, order % n_flips] * signs)[:, person]
-        unexplained = np.maximum(1 - np.square(fitted).sum(1), LEAST_UNEXPLAINED)
-        return residual((flips * weights / np.sqrt(unexplained)).T, fitted).T
+        return residual((flips * weights / np.sqrt(unexplained_share(fitted))).T, fitted).T
 
     def _benefit_of_doubt(self, weights: Array, nulls: Array) -> float:
         """From how many unpaired people a class would measure a difference between two classes as precisely."""

@@ -18,6 +18,8 @@ WINDOW, NARROWEST = 0.28, 5.0
 POINTS, COARSEST = 6, 2.0
 # Maps of pure noise. Their power is also averaged over space, so few are enough.
 N_NULLS = 10
+# Scans that the fit passes through say little about noise, and must not be blown up.
+LEAST_UNEXPLAINED = 0.05
 
 
 class Band:
@@ -135,3 +137,8 @@ def sign_flips(people: Array) -> Array:
 
 def _dot(one: Array, other: Array) -> float:
     return float(one.ravel() @ other.ravel())
+
+
+def unexplained_share(span: Array) -> Array:
+    """One less each scan's leverage, in a fit of the orthonormal (scans, regressors) `span`."""
+    return np.maximum(1 - np.square(span).sum(1), LEAST_UNEXPLAINED)

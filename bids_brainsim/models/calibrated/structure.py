@@ -7,11 +7,11 @@ import numpy as np
 
 from bids_brainsim.arrays import Array
 from bids_brainsim.models.config import ModelConfig
-from bids_brainsim.models.effects import LEAST_UNEXPLAINED, EffectEstimator, Effects
+from bids_brainsim.models.effects import EffectEstimator, Effects
 from bids_brainsim.models.interface import ComponentChoice
 from bids_brainsim.models.training import TrainingSet
 from bids_brainsim.numerics.dct import Blur
-from bids_brainsim.numerics.denoising import Denoised, Denoiser, sign_flips
+from bids_brainsim.numerics.denoising import Denoised, Denoiser, sign_flips, unexplained_share
 from bids_brainsim.numerics.matrix import ScanMatrix, mean_weights
 from bids_brainsim.numerics.pca import ROUNDING, Components
 from bids_brainsim.numerics.statistics import residual, span_of
@@ -180,7 +180,7 @@ class SamplingNoise:
 
     def __init__(self, training: TrainingSet, design: Array) -> None:
         span = span_of(np.column_stack([np.ones(len(training)), design]))
-        self._unexplained = np.maximum(1 - np.square(span).sum(1), LEAST_UNEXPLAINED)
+        self._unexplained = unexplained_share(span)
         gram = residual(residual(training.scans.gram, span).T, span)
         self._own = np.where(training.people[:, None] == training.people, gram, 0)
         self.nulls = training.scans.combine(residual(sign_flips(training.people).T, span).T)
