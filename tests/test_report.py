@@ -99,7 +99,7 @@ def test_without_evaluation_the_readme_says_that_the_risk_is_unknown(dataset, ou
     for words in ("Privacy: not measured", "not anonymous", "data-use agreement", "| AD | 6 | 6 |", "L = 3", "Seed: 0"):
         assert words in readme
     assert "report.html" not in readme
-    assert [path.name for path in (output / "docs").iterdir()] == ["methods.md"]
+    assert {path.name for path in (output / "docs").iterdir()} == {"methods.md", "privacy.md"}
     assert "were not measured" in (output / "docs/methods.md").read_text(encoding="utf-8")
 
 

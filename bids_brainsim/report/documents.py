@@ -1,4 +1,4 @@
-"""The documents that go with a synthetic dataset: its README, methods text, evaluation and report."""
+"""The documents of a synthetic dataset: its README, methods text, privacy statement, evaluation and report."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -6,6 +6,7 @@ from pathlib import Path
 from bids_brainsim.io.files import write_json
 from bids_brainsim.report.methods import methods_of
 from bids_brainsim.report.run_info import RunInfo
+from bids_brainsim.report.statement import statement
 from bids_brainsim.report.wording import CAUTION, LEFT_OUT, class_rows, counted, escaped, summary_of
 
 
@@ -14,6 +15,7 @@ def write_documents(root: Path, run_info: RunInfo) -> None:
     docs.mkdir(exist_ok=True)
     (root / "README").write_bytes(readme(run_info).encode())
     (docs / "methods.md").write_bytes(methods.markdown().encode())
+    (docs / "privacy.md").write_bytes(statement(run_info).encode())
     if run_info.was_evaluated:
         write_json(docs / "evaluation.json", run_info.evaluation.to_json())
     if run_info.report_maps:
@@ -59,6 +61,7 @@ def readme(run_info: RunInfo) -> str:
         "",
         *(["- `docs/report.html`: the evaluation, with pictures. It opens offline."] if run_info.report_maps else []),
         *(["- `docs/evaluation.json`: the evaluation's figures."] if run_info.was_evaluated else []),
+        "- `docs/privacy.md`: what the dataset may reveal of real people, and the terms of its use.",
         "- `docs/methods.md`: how the images were made, and what to cite.",
         "- `code/settings.json`: the options of the run.",
     ]

@@ -31,7 +31,7 @@ _IGNORED = {HIDDEN, ".git", ".datalad", ".gitattributes", ".DS_Store", "lost+fou
 _OWN_ENTRY = re.compile(r"sub-synth\d+|docs|code|README|participants\.(tsv|json)|\.bidsignore")
 _OWN_FILE = re.compile(
     r"(sub-synth\d+)/\w+/\1_([\w+-]+_)?desc-synthetic_[^_]+\.(json|nii\.gz)|code/settings\.json|(.*/)?\.DS_Store"
-    r"|docs/(report\.html|evaluation\.json|methods\.md|truth/[^/]+\.nii\.gz)"
+    r"|docs/(report\.html|evaluation\.json|methods\.md|privacy\.md|truth/[^/]+\.nii\.gz)"
     r"|README|participants\.(tsv|json)|\.bidsignore"
 )
 _held: ContextVar[Path | None] = ContextVar("held", default=None)

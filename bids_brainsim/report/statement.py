@@ -1,0 +1,84 @@
+"""The dataset's privacy statement: one page in plain words, for a data-protection officer."""
+
+from collections.abc import Iterator
+
+from bids_brainsim.evaluation.results import Evaluation
+from bids_brainsim.report.run_info import RunInfo
+from bids_brainsim.report.wording import SOFTWARE, counted, escaped, images_of
+
+# The Markdown paragraphs under each heading.
+Sections = dict[str, list[str]]
+
+
+def statement(run_info: RunInfo) -> str:
+    """The text of docs/privacy.md."""
+    subjects = counted(sum(run_info.counts.values()), "synthetic subject")
+    blocks = [
+        f"# Privacy statement: {escaped(run_info.name)}",
+        f"This dataset holds {subjects}, drawn by {SOFTWARE} from a statistical model of real people's "
+        f"{escaped(images_of(run_info))}. No image is a scan of a person, but the dataset is **not anonymous**.",
+    ]
+    for heading, paragraphs in _without_guarantee(run_info).items():
+        blocks += [f"## {heading}", *paragraphs]
+    return "\n\n".join(blocks) + "\n"
+
+
+def _bullets(*items: str) -> str:
+    return "\n".join(f"- {item}" for item in items)
+
+
+def _without_guarantee(run_info: RunInfo) -> Sections:
+    return {
+        "What is guaranteed": [
+            "Nothing. The model was fitted without differential privacy, so there is no limit to what the dataset "
+            "may reveal about one person."
+        ],
+        "The measured risk": list(_measured_risk(run_info.evaluation)),
+        "What the dataset holds of the real data": [
+            _bullets(*_contents(run_info)),
+            "It holds no real person's name, id, file path, scan or table row.",
+        ],
+        "What is not covered": [
+            _bullets(
+                "Other attacks. A better method, or an observer with more real scans, may learn more.",
+                "Unusual people. An AUC describes the average person, and someone with a rare scan or in a small "
+                "class is more exposed.",
+                "What can be inferred about a person's covariates, or about the groups as a whole.",
+                "Other releases from the same people, whose risks add to this one.",
+                "A saved model, which reveals at least as much; and the internal report, the work folder and the "
+                "terminal's messages, which may name real people.",
+            )
+        ],
+        "Terms of use": [
+            "Use this dataset under the source's own terms: the consent, ethics approval and data-use agreement of "
+            "the real scans. Give it only to those who may see them.",
+            "For wider sharing, the data's owner can fit the model again with `--epsilon`, which limits what any "
+            "observer can learn about any one person. This page reports measurements, and is not legal advice.",
+        ],
+    }
+
+
+def _measured_risk(evaluation: Evaluation) -> Iterator[str]:
+    yield (
+        "The main risk is that someone who already holds a person's scan learns that this person was in the cohort. "
+        "That may disclose a diagnosis, or that they took part in a study."
+    )
+    card, found = evaluation.cards["privacy"], evaluation.membership_auc
+    if found is None:
+        yield f"**This risk was not measured.** {escaped(evaluation.reason or '')} Assume that it is high."
+        return
+    yield f"**Verdict: {card.level}.** {escaped(card.text)} {escaped(card.certainty)}"
+    yield (
+        f"An AUC of {found:.2f} means this: given the scans of two people, of whom one was in the cohort, the "
+        f"observer picks the right one {found * 100:.0f} times in 100. Guessing gives 50."
+    )
+
+
+def _contents(run_info: RunInfo) -> Iterator[str]:
+    yield "Images that follow each class's average, and the ways in which people vary. Every person adds to these."
+    yield "The names of the classes, and how many real scans each had."
+    if columns := run_info.cohort_model.columns:
+        names = escaped(", ".join(column.name for column in columns))
+        yield f"Invented values of {names}, which follow each class's distribution and their effects on the images."
+    yield "The images' grid, the outline of what the scans covered, and the kind of scan."
+    yield "Single figures on the whole cohort, such as the audit's results and how many scans were left out."
