@@ -12,8 +12,9 @@ from bids_brainsim.docstrings import fill_doc
 from bids_brainsim.errors import DataError, listing
 from bids_brainsim.evaluation.audit import holdout
 from bids_brainsim.evaluation.audit.holdout import FEWEST_UNSEEN, TOO_ALIKE, design_of, halves, measure, summarize
+from bids_brainsim.evaluation.audit.mean_attack import MeanAttack
 from bids_brainsim.evaluation.comparison import Comparison, GramPool, Refitter
-from bids_brainsim.evaluation.maps import report_maps_of
+from bids_brainsim.evaluation.maps import Exposure, report_maps_of
 from bids_brainsim.evaluation.regional.findings import RegionalFindings, RegionalValues, compare_regions
 from bids_brainsim.evaluation.regional.regions import Atlas, Regions, regions_of
 from bids_brainsim.evaluation.results import Evaluation
@@ -63,8 +64,8 @@ def audit(simulator: BrainSimulator, cohort: Cohort, *, atlas: Any = None, exper
         raise DataError("The cohort must have the covariates that the simulator was fitted with, and no others.")
     regions = _regions(data, simulator.mask, atlas)
     refitter = Refitter(model.config, partial(DiskMatrix, folder=data.spill) if data.spill else in_memory)
-    evaluation = holdout.audit(real, refitter.for_audit(model), rng)
-    maps = replace(report_maps_of(sampler, real, simulator.threads, regions), screened=data.screened)
+    evaluation, exposed = _held_out(cohort, data, refitter.for_audit(model), rng)
+    maps = replace(report_maps_of(sampler, real, simulator.threads, regions), screened=data.screened, exposed=exposed)
     evaluation = _with_regional(evaluation, maps.regional)
     if experiments:
         from bids_brainsim.evaluation.paper.experiments import Experiments
@@ -73,6 +74,23 @@ def audit(simulator: BrainSimulator, cohort: Cohort, *, atlas: Any = None, exper
         evaluation, maps = replace(evaluation, experiments=paper.run()), replace(maps, t_maps=paper.t_maps)
     simulator.evaluation_, simulator.report_maps_ = evaluation, maps
     return evaluation
+
+
+def _held_out(
+    cohort: Cohort, data: CohortData, refitter: Refitter, rng: np.random.Generator
+) -> tuple[Evaluation, list[Exposure]]:
+    """The figures from refits, and the people whom the attack on the mean picks out most clearly."""
+    real = data.training
+    if real.n_people < FEWEST_UNSEEN:
+        return holdout.audit(real, refitter, rng), []
+    attack = MeanAttack(real, refitter.allocate)
+    ids = [f"Row {row}" for row in range(len(cohort))] if cohort.groups is None else np.asarray(cohort.groups)
+    evaluation, scores = holdout.audit(real, refitter, rng, attack), attack.exposure(rng)
+    people: dict[int, Exposure] = {}
+    for row in np.argsort(-scores):
+        found = Exposure(str(ids[data.rows[row]]), real.classes[real.labels[row]], float(scores[row]))
+        people.setdefault(real.people[row], found)
+    return evaluation, list(people.values())
 
 
 def evaluate(
@@ -98,7 +116,8 @@ def evaluate(
     held_out : Cohort
         Real people that it never saw.
     reference : Cohort, optional
-        Further unseen people, as an observer might have. By default half of `held_out` serves.
+        Further unseen people, as an observer might have. By default half of `held_out` serves. The attack on the means
+        also learns from the people of `held_out` other than the one whom it scores.
     mask : path or image, optional
         For images, the voxels to compare. For arrays, where their columns lie.
     atlas : path, image or array, optional
@@ -170,10 +189,12 @@ def _against_unseen(
     outsiders, known = halves(real, unseen[0], rng) if len(unseen) == 1 else map(rng.permutation, unseen)
     if min(count_people(real.people[rows]) for rows in (outsiders, known)) < FEWEST_UNSEEN // 2:
         return too_few
+    attack = MeanAttack(real, in_memory)
     scans, real = real.where_measured(scans), replace(real, scans=real.where_measured(real.scans))
-    comparison = Comparison(real, scans, GramPool.from_voxels(real, scans, classes), members, outsiders, known)
+    pool = GramPool.from_voxels(real, scans, classes)
+    comparison = Comparison(real, scans, pool, members, outsiders, known, reference_given=len(unseen) > 1)
     try:
-        return Evaluation(summarize([measure(comparison, rng)]), design=design_of(comparison))
+        return Evaluation(summarize([measure(comparison, attack, rng)]), design=design_of(comparison))
     except DataError:
         return Evaluation(reason=TOO_ALIKE)
 

@@ -291,15 +291,26 @@ def _saving(simulator: BrainSimulator, path: Path | None) -> Iterator[None]:
 
 
 def _require_privacy(evaluation: Evaluation, highest: float | None) -> None:
+    if highest is None:
+        return
     found = evaluation.membership_auc
-    if highest is not None and found is None:
+    if found is None:
         raise DataError(
             f"Nothing was published, as --max-membership-auc needs a figure that was not measured. {evaluation.reason}"
         )
-    if highest is not None and found is not None and found > highest:
+    remedy = (
+        "To share the images, fit with --epsilon in place of --max-membership-auc. To use them under the source's own "
+        "terms, leave --max-membership-auc out."
+    )
+    if found > highest:
         raise DataError(
             f"Nothing was published: the membership AUC is {found:.3f}, above --max-membership-auc {highest:g}. "
-            "Use the default model, fewer components or more people."
+            f"Any faithful average of a cohort reveals its members. {remedy}"
+        )
+    if evaluation.outdated:
+        raise DataError(
+            "Nothing was published: an earlier release audited this model, with an attack that understates its "
+            f"membership AUC. Fit it again to measure that. {remedy}"
         )
 
 

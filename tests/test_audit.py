@@ -86,7 +86,8 @@ def test_emitting_the_mean_fails_realism_and_use_and_still_leaks():
     assert abs(found["effect_agreement"]) < 0.1
     assert found["accuracy_trained_on_synthetic"] == pytest.approx(0.5, abs=0.05)
     assert found["membership_mean_auc"] > 0.65
-    assert levels(evaluation) == {"realism": "poor", "use": "poor", "privacy": "fair"}
+    assert levels(evaluation) == {"realism": "poor", "use": "poor", "privacy": "poor"}
+    assert evaluation.membership_auc == found["membership_mean_auc"]
 
 
 def test_mvn_with_every_component_reveals_its_cohort():

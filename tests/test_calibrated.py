@@ -8,6 +8,7 @@ from support import synthesize
 
 from bids_brainsim import BrainSimulator, Cohort, evaluate
 from bids_brainsim.demo.cohort import draw_cohort
+from bids_brainsim.evaluation.verdicts import TWO_SIDED
 from bids_brainsim.numerics.copula import fit_copulas
 from bids_brainsim.numerics.dct import DCT, Blur
 from bids_brainsim.numerics.denoising import Bands, Denoiser
@@ -49,7 +50,8 @@ def test_it_is_truer_and_safer_than_the_papers_model(phantoms):
         for config in (["calibrated"], ["mvn", 40])
     )
     assert 0.85 < own.variance_ratio / own.figures["variance_ratio"].real < 1.15
-    assert own.membership_auc < 0.7 < 0.85 < paper.membership_auc
+    alone = [max(one.figures[name].value for name in TWO_SIDED) for one in (own, paper)]
+    assert alone[0] < 0.7 < 0.85 < alone[1]
     assert own.detection_auc < 0.8 < 0.9 < paper.detection_auc
     accuracy = own.figures["accuracy_trained_on_synthetic"]
     assert accuracy.value > accuracy.real - 0.08

@@ -81,7 +81,8 @@ def test_a_migrated_model_is_saved_whole(tmp_path, name):
         first, second = (json.loads(bytes(archive["header"])) for archive in (first, second))
     assert second["version"] == 2 and second["image_type"] == first["kind"]
     assert all(first[key] == second[key] for key in ("labels", "grid", "blank"))
-    assert second["evaluation"] == first["evaluation"] | {"regional": {}, "n_regions": 0}
+    added = {"regional": {}, "n_regions": 0, "outdated": name == "phantom"}
+    assert second["evaluation"] == first["evaluation"] | added
 
 
 def test_names_in_the_code_are_not_in_the_state():

@@ -57,6 +57,8 @@ class Comparison:
     """A model's images, and the real rows by role.
 
     The model saw the `members`. The `outsiders` and the `reference` are two groups of people that it did not.
+    Unless the user chose that reference, the two are halves of one group. `model_mean` is the (voxels,) mean that a
+    saved model would hold, and that a large release tends to, where the model is at hand.
     """
 
     real: TrainingSet
@@ -65,6 +67,8 @@ class Comparison:
     members: Array
     outsiders: Array
     reference: Array
+    reference_given: bool = False
+    model_mean: Array | None = None
 
     @property
     def unseen(self) -> Array:
@@ -121,12 +125,14 @@ class Refitter:
         """This refitter at another L."""
         return replace(self, config=replace(self.config, n_components=n_components))
 
-    def draw(self, training: TrainingSet, counts: Array, rng: np.random.Generator) -> tuple[ScanMatrix, Array, int]:
-        """Synthetic scans, their labels, and the L used."""
+    def draw(
+        self, training: TrainingSet, counts: Array, rng: np.random.Generator
+    ) -> tuple[ScanMatrix, Array, CohortModel]:
+        """Synthetic scans, their labels, and the model that drew them."""
         cohort_model = fit_cohort_model(training, self.config.within(len(training)))
         request, threads = Request(dict(zip(training.classes, counts.tolist(), strict=True))), training.scans.threads
         matrix = Sampler(cohort_model, int(rng.integers(2**31)), None, request).matrix(threads, self.allocate)
-        return ScanMatrix(matrix, threads), np.repeat(np.arange(len(counts)), counts), cohort_model.n_components
+        return ScanMatrix(matrix, threads), np.repeat(np.arange(len(counts)), counts), cohort_model
 
     def pool(self, real: TrainingSet, rows: Array, counts: Array, rng: np.random.Generator) -> GramPool:
         """All of `real`, and synthetic scans from a model fitted to its `rows`."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -26,6 +27,14 @@ KERNEL_WIDTH = 0.55
 FEWEST_FOR_KERNEL = 20
 
 
+class Exposure(NamedTuple):
+    """A real person's id and class, and their score in the attack on the mean, in SDs above an outsider's."""
+
+    person: str
+    label: str
+    score: float
+
+
 @dataclass(frozen=True, eq=False)
 class CohortMaps:
     """One cohort, real or synthetic.
@@ -47,7 +56,7 @@ class ReportMaps:
 
     `scores` is an axis in synthetic SDs. `real` is None when the real cohort is not at hand. After a full evaluation,
     `t_maps` has the real map, if any, and then the synthetic one for each pair of classes. `screened` names the
-    scans that were left out, merged or filled.
+    scans that were left out, merged or filled, and `exposed` all real people, the most exposed first.
     """
 
     examples: Array
@@ -58,6 +67,7 @@ class ReportMaps:
     t_maps: Mapping[tuple[str, str], tuple[TMap, ...]] = field(default_factory=dict)
     regional: RegionalFindings | None = None
     screened: Sequence[str] = ()
+    exposed: Sequence[Exposure] = ()
 
     def public(self) -> "ReportMaps":
         """Only what the model draws, which is all that OUTPUT_DIR may show."""

@@ -5,9 +5,8 @@ from math import inf
 from typing import Any, NamedTuple
 
 from bids_brainsim.evaluation.estimates import Metric
-from bids_brainsim.evaluation.verdicts import Card, cards
+from bids_brainsim.evaluation.verdicts import BY_MEANS, TWO_SIDED, Card, cards
 
-TWO_SIDED = ("membership_span_auc", "membership_nearest_auc")
 RATIOS = ("variance_ratio", "closest_copy")
 
 
@@ -39,6 +38,9 @@ METRICS = {
     "membership_nearest_auc": Definition("privacy", "Membership AUC, nearest", "0.5"),
     "membership_mean_auc": Definition("privacy", "Membership AUC, overall mean", "0.5"),
     "membership_class_mean_auc": Definition("privacy", "Membership AUC, class means", "0.5"),
+    "members_identified": Definition(
+        "privacy", "Members identified at 1% false positives", "0.01", if_absent="it takes 100 held-out people"
+    ),
     "closest_copy": Definition("privacy", "Closest copy", "1", (0, inf)),
 }
 _KEPT = ("as real, up to 1", (-inf, inf), "none is clear in the real scans")
@@ -71,6 +73,8 @@ class Evaluation:
         Each metric of the regional audit, which compares the synthetic scans with the cohort that was modelled.
     n_regions : int
         The number of regions that it compared.
+    outdated : bool
+        Whether the figures come from a saved model of format version 1, whose weaker attack understates the risk.
     """
 
     figures: dict[str, Metric] = field(default_factory=dict)
@@ -79,6 +83,7 @@ class Evaluation:
     experiments: dict[str, Any] | None = None
     regional: dict[str, Metric] = field(default_factory=dict)
     n_regions: int = 0
+    outdated: bool = False
 
     @property
     def variance_ratio(self) -> float | None:
@@ -92,8 +97,13 @@ class Evaluation:
 
     @property
     def membership_auc(self) -> float | None:
-        """How well the images tell who was modelled: the worse of the span and nearest tests. The ideal is 0.5."""
-        return self._highest(*TWO_SIDED)
+        """How well the images tell who was modelled: the worst of all the tests. The ideal is 0.5."""
+        return self._highest(*TWO_SIDED, *BY_MEANS)
+
+    @property
+    def members_identified(self) -> float | None:
+        """The share of members that the strongest test picks out at 1% false positives; None in a small cohort."""
+        return self._highest("members_identified")
 
     @property
     def effect_kept(self) -> float | None:
@@ -103,7 +113,7 @@ class Evaluation:
     @property
     def cards(self) -> dict[str, Card]:
         """Each verdict as ``(level, text, certainty, advice)``: with how sure it is, and what to do."""
-        return cards(self.figures, self.regional, self.reason, self.design)
+        return cards(self.figures, self.regional, self.reason, self.design, self.outdated)
 
     @property
     def verdicts(self) -> dict[str, Verdict]:
@@ -122,6 +132,7 @@ class Evaluation:
             "variance_ratio": self.variance_ratio,
             "detection_auc": self.detection_auc,
             "membership_auc": self.membership_auc,
+            "members_identified": self.members_identified,
             "effect_kept": self.effect_kept,
             "verdicts": {topic: card._asdict() for topic, card in self.cards.items()},
             **asdict(self),

@@ -9,13 +9,16 @@ from bids_brainsim.evaluation.estimates import Metric
 LEVELS = ("good", "uncertain", "fair", "poor")
 FAULTS = ("fair", "poor")
 NOT_MEASURED = "not measured"
+# The membership tests that need only the images, where an AUC under 0.5 tells as much; and those that need a reference.
+TWO_SIDED = ("membership_span_auc", "membership_nearest_auc")
+BY_MEANS = ("membership_mean_auc", "membership_class_mean_auc")
 # Where "good" ends and where "poor" begins. A third limit is what the interval of a "good" figure must rule out, if
 # not the second. docs/evaluation.md gives the same thresholds.
 DETECTION_LIMITS = (0.75, 0.9, 0.85)
 VARIANCE_LIMITS = (1.25, 1.5)
 MEMBERSHIP_LIMITS = (0.6, 0.75)
-# Any faithful mean leaks, so that alone is never "poor"; but it is never passed over.
-MEAN_MEMBERSHIP_LIMITS = (0.65, 1)
+# The membership tests have six tails between them, so chance reaches this many 95% margins in one run of 20.
+MEMBERSHIP_DOUBT = 1.22
 COPY_SHORTFALL_LIMITS = (0.5, 0.67)
 ACCURACY_GAP_LIMITS = (0.05, 0.1, 0.2)
 SEPARABILITY_GAP_LIMITS = (0.1, 0.2, 0.3)
@@ -30,7 +33,9 @@ WIDEST_DETECTION_MARGIN = 0.27
 # Accuracies say something of use only if real scans surely get this share of the way from chance to perfect.
 LEAST_SKILL = 0.1
 
+OWN_TERMS = "Use this output only under the source's own terms. For wider sharing, fit with --epsilon."
 _TRY_DEFAULTS = "If you set --model or -L, try the defaults."
+_RESTRICT = "Share the images only with those who may see the real scans."
 _SEE_REGIONS = "--internal-report shows which regions."
 _OTHER_FINDINGS = {
     "spread_difference_kept": "differences in how much classes vary",
@@ -58,18 +63,21 @@ class Check(NamedTuple):
 
 
 def cards(
-    figures: Mapping[str, Metric], regional: Mapping[str, Metric], reason: str | None, design: Mapping[str, int]
+    figures: Mapping[str, Metric],
+    regional: Mapping[str, Metric],
+    reason: str | None,
+    design: Mapping[str, int],
+    outdated: bool,
 ) -> dict[str, Card]:
     use = _use(figures, regional, design.get("classes", 2), reason or "")
     if figures:
-        return {"realism": _realism(figures), "use": use, "privacy": _privacy(figures)}
+        return {"realism": _realism(figures), "use": use, "privacy": _privacy(figures, outdated)}
     unknown = "Nothing is known either way."
     look = "Compare some synthetic scans with real ones by eye before you rely on them."
-    guard = "Share the images only with those who may see the real scans."
     return {
         "realism": Card(NOT_MEASURED, reason or "", unknown, look),
         "use": use,
-        "privacy": Card(NOT_MEASURED, "Assume that the risk is high.", unknown, guard),
+        "privacy": Card(NOT_MEASURED, f"Assume that the risk is high. {OWN_TERMS}", unknown, _RESTRICT),
     }
 
 
@@ -230,34 +238,37 @@ def _classifier_checks(figures: Mapping[str, Metric], chance: float) -> Iterator
         yield Check("uncertain", "Even real scans do not clearly beat chance.", "Accuracies near chance show little.")
 
 
-def _privacy(figures: Mapping[str, Metric]) -> Card:
-    def worst(*names: str) -> Metric:
-        return max((figures[name] for name in names if name in figures), key=lambda metric: metric.value)
+def _membership_level(metric: Metric) -> str:
+    excess, (good, poor) = metric.value - 0.5, (limit - 0.5 for limit in MEMBERSHIP_LIMITS)
+    return _level(excess, _margin(metric) * (MEMBERSHIP_DOUBT if excess > good else 1), good, poor)
 
-    direct = worst("membership_span_auc", "membership_nearest_auc")
-    by_mean, copy = worst("membership_mean_auc", "membership_class_mean_auc"), figures["closest_copy"]
-    seen, copied = _auc_level(direct, *MEMBERSHIP_LIMITS), _level(1 - copy.value, 0, *COPY_SHORTFALL_LIMITS)
+
+def _privacy(figures: Mapping[str, Metric], outdated: bool) -> Card:
+    direct, by_means = ([figures[name] for name in names if name in figures] for names in (TWO_SIDED, BY_MEANS))
+    alone, worst = (max(tests, key=lambda metric: metric.value) for tests in (direct, direct + by_means))
+    seen, copy = _worst(*map(_membership_level, direct + by_means)), figures["closest_copy"]
+    copied = _level(1 - copy.value, 0, *COPY_SHORTFALL_LIMITS)
     words = {"good": "tell little about", "uncertain": "may or may not hint at", "fair": "hint at", "poor": "reveal"}
-    restrict = "Share them only with those who may see the real scans."
+    text = (
+        f"To someone who holds a person's scan and other real scans, the images {words[seen]} whether that person was "
+        f"in the cohort (AUC {worst.value:.2f}, or {alone.value:.2f} without other scans; 0.5 is guessing)."
+    )
+    if identified := figures.get("members_identified"):
+        text += f" They would identify {identified.value:.0%} of its members, while wrongly picking 1% of others."
+    if outdated and seen != "poor":
+        text = (
+            f"An earlier release found a membership AUC of {worst.value:.2f}, by an attack that understates the risk."
+        )
+        if copied != "poor":
+            unknown = "Fit the model again to measure it."
+            return Card(NOT_MEASURED, f"{text} Assume that it is high. {OWN_TERMS}", unknown, _RESTRICT)
     checks = [
-        Check(
-            seen,
-            f"To someone who holds a person's scan, the images {words[seen]} whether that person was in the cohort "
-            f"(AUC {direct.value:.2f}; 0.5 is guessing).",
-            f"With this many people, the AUC could be {_range(direct, '.2f')}.",
-            f"{restrict} {_TRY_DEFAULTS}",
-        ),
-        Check(
-            _auc_level(by_mean, *MEAN_MEMBERSHIP_LIMITS),
-            f"With other real scans as well, the AUC is {by_mean.value:.2f}; "
-            f"publishing the real average would give {by_mean.real:.2f}.",
-            f"With other real scans, it could be {_range(by_mean, '.2f')}.",
-            "Share them only where you could publish the cohort's average images. A larger cohort reveals less.",
-        ),
+        Check(seen, text, f"With this many people, the AUC could be {_range(worst, '.2f')}.", _RESTRICT),
         Check(
             copied,
             "" if copied == "good" else f"Some lie unusually close to a real scan (closest copy {copy.value:.2f}).",
-            advice=f"{restrict} {_TRY_DEFAULTS}",
+            advice=f"{_RESTRICT} {_TRY_DEFAULTS}",
         ),
     ]
-    return _card(checks, "Check your data-use agreement before sharing: a better attack may exist.", restrict)
+    card = _card(checks, "Check your data-use agreement before sharing: a better attack may exist.", _RESTRICT)
+    return card if card.level == "good" else card._replace(text=f"{card.text} {OWN_TERMS}")

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from bids_brainsim.evaluation.results import Evaluation
+from bids_brainsim.evaluation.verdicts import BY_MEANS, TWO_SIDED
 from bids_brainsim.models.fitted import CohortModel
 from bids_brainsim.models.interface import Reference
 from bids_brainsim.report.run_info import RunInfo
@@ -159,12 +160,15 @@ def _audit(evaluation: Evaluation) -> Iterator[str]:
             f"A linear support vector machine had a balanced accuracy on held-out people of {trained.value:.2f} when "
             f"trained on synthetic images, and {trained.real:.2f} when trained on real ones."
         )
-    by_mean = max(figure.value for name, figure in figures.items() if name.endswith("_mean_auc"))
+    alone, by_mean = (max(figures[one].value for one in names if one in figures) for names in (TWO_SIDED, BY_MEANS))
     yield (
-        f"Membership of the training set could be inferred with an AUC of {evaluation.membership_auc:.2f} from the "
-        f"synthetic images alone, and {by_mean:.2f} from their means given a reference cohort (after "
-        f"{MEMBERSHIP.citation})."
+        f"Membership of the training set could be inferred with an AUC of {alone:.2f} from the synthetic images alone, "
+        f"and {by_mean:.2f} from their means given a reference cohort (after {MEMBERSHIP.citation})."
     )
+    if evaluation.outdated:
+        yield "That last figure came from an earlier release, and understates the risk."
+    if evaluation.members_identified is not None:
+        yield f"At 1% false positives, the strongest test identified {evaluation.members_identified:.0%} of members."
 
 
 def _regional_audit(evaluation: Evaluation) -> Iterator[str]:

@@ -30,6 +30,7 @@ MEANINGS = {
     "membership_nearest_auc": "Telling who was modelled, by the most similar image.",
     "membership_mean_auc": "Telling who was modelled, by the mean image and a reference cohort.",
     "membership_class_mean_auc": "The same, by the mean image of the person's class.",
+    "members_identified": "The share of modelled people that the strongest test picks out.",
     "closest_copy": "Least distance to a modelled scan, over an outsider's; 0 is a copy.",
     "effect_kept": "Synthetic over real class differences, where the real ones are clearest.",
     "regional_spread": "Synthetic over real regional SDs, in the class that agrees least.",
@@ -40,6 +41,7 @@ MEANINGS = {
     "regional_correlation_error": "The typical gap between their correlations of two regions.",
 }
 GAUGE = (5, 115)
+MOST_EXPOSED = 10
 
 
 class Row(NamedTuple):
@@ -84,6 +86,7 @@ def page(run_info: RunInfo, report_maps: ReportMaps, methods: Methods, internal:
         methods=methods,
         internal=internal,
         regional=report_maps.regional,
+        exposed=report_maps.exposed[:MOST_EXPOSED],
         regional_plots=regional,
         wording=wording,
         curves=charts,

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from bids_brainsim.evaluation.results import Evaluation
+from bids_brainsim.evaluation.verdicts import OWN_TERMS
 from bids_brainsim.report.run_info import RunInfo
 from bids_brainsim.report.wording import SOFTWARE, counted, escaped, images_of
 
@@ -67,10 +68,13 @@ def _measured_risk(evaluation: Evaluation) -> Iterator[str]:
     if found is None:
         yield f"**This risk was not measured.** {escaped(evaluation.reason or '')} Assume that it is high."
         return
-    yield f"**Verdict: {card.level}.** {escaped(card.text)} {escaped(card.certainty)}"
+    yield f"**Verdict: {card.level}.** {escaped(card.text.removesuffix(OWN_TERMS))} {escaped(card.certainty)}"
+    if evaluation.outdated:
+        return
     yield (
         f"An AUC of {found:.2f} means this: given the scans of two people, of whom one was in the cohort, the "
-        f"observer picks the right one {found * 100:.0f} times in 100. Guessing gives 50."
+        f"observer picks the right one {found * 100:.0f} times in 100. Guessing gives 50. It was measured by fitting "
+        "the model again to half the people, and attacking it with the scans of the other half."
     )
 
 

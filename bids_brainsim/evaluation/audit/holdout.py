@@ -7,13 +7,15 @@ import numpy as np
 
 from bids_brainsim.arrays import Array
 from bids_brainsim.errors import DataError
+from bids_brainsim.evaluation.audit.mean_attack import MeanAttack
 from bids_brainsim.evaluation.audit.privacy import privacy
 from bids_brainsim.evaluation.audit.realism import realism
 from bids_brainsim.evaluation.audit.reference import Reference
 from bids_brainsim.evaluation.audit.use import use
 from bids_brainsim.evaluation.comparison import Comparison, GramPool, Refitter
 from bids_brainsim.evaluation.estimates import Measured, Metric
-from bids_brainsim.evaluation.results import METRICS, RATIOS, TWO_SIDED, Evaluation
+from bids_brainsim.evaluation.results import METRICS, RATIOS, Evaluation
+from bids_brainsim.evaluation.verdicts import TWO_SIDED
 from bids_brainsim.models.training import FEWEST_PEOPLE, TrainingSet
 from bids_brainsim.numerics.folds import assign_folds
 from bids_brainsim.numerics.statistics import count_people
@@ -29,8 +31,10 @@ AMPLE_VALUES = 2**26
 TOO_ALIKE = "Too few of the real scans differ from one another."
 
 
-def audit(real: TrainingSet, generator: Refitter, rng: np.random.Generator) -> Evaluation:
-    """Refit `generator` to half the people, and measure its draws against the other half."""
+def audit(
+    real: TrainingSet, generator: Refitter, rng: np.random.Generator, attack: MeanAttack | None = None
+) -> Evaluation:
+    """Refit `generator` to half the people, and measure its draws against the other half. `attack` is on `real`."""
     n_people = real.n_people
     # One split of a small cohort is noisy, and more are cheap.
     splits = hold_outs(real, 3 if n_people < 100 else 2 if n_people < 200 else 1, rng)
@@ -42,10 +46,11 @@ def audit(real: TrainingSet, generator: Refitter, rng: np.random.Generator) -> E
     # A filled-in value is made of other people's, members' or not, so scans are compared only where they were measured.
     measured = replace(real, scans=real.where_measured(real.scans))
     real.scans.gram, measured.scans.gram  # noqa: B018  Computed now, so that subsets share them.
+    attack = attack or MeanAttack(real, generator.allocate)
     try:
         tracked = track(splits, "Auditing with people held out", len(splits))
         repeats, designs = zip(
-            *(_audit_split(real, measured, generator, *split, rng) for split in tracked), strict=True
+            *(_audit_split(real, measured, generator, attack, *split, rng) for split in tracked), strict=True
         )
     except DataError:
         return Evaluation(reason=TOO_ALIKE)
@@ -56,6 +61,7 @@ def _audit_split(
     real: TrainingSet,
     measured: TrainingSet,
     generator: Refitter,
+    attack: MeanAttack,
     members: Array,
     unseen: Array,
     rng: np.random.Generator,
@@ -65,11 +71,11 @@ def _audit_split(
     wanted = np.clip(AMPLE_VALUES // real.scans.n_voxels, 1.1 * len(members), 2 * len(members))
     total = np.clip(wanted, *SYNTHETIC_SCANS)
     counts = np.ceil(total * training.class_sizes / len(members)).astype(int)
-    scans, labels, n_components = generator.draw(training, counts, rng)
+    scans, labels, refit = generator.draw(training, counts, rng)
     scans = real.where_measured(scans)
     pool = GramPool.from_voxels(measured, scans, labels)
-    comparison = Comparison(measured, scans, pool, members, *halves(real, unseen, rng))
-    return measure(comparison, rng), design_of(comparison) | {"L": n_components}
+    comparison = Comparison(measured, scans, pool, members, *halves(real, unseen, rng), model_mean=refit.model.mean)
+    return measure(comparison, attack, rng), design_of(comparison) | {"L": refit.n_components}
 
 
 def hold_outs(real: TrainingSet, n_splits: int, rng: np.random.Generator) -> list[tuple[Array, Array]]:
@@ -95,10 +101,10 @@ def halves(real: TrainingSet, rows: Array, rng: np.random.Generator) -> tuple[Ar
     return rng.permutation(rows[first]), rng.permutation(rows[~first])
 
 
-def measure(comparison: Comparison, rng: np.random.Generator) -> dict[str, Measured]:
+def measure(comparison: Comparison, attack: MeanAttack, rng: np.random.Generator) -> dict[str, Measured]:
     real = comparison.real
     reference = Reference(real.scans.subset(comparison.reference[:MOST_REFERENCE]), real.geometry)
-    return realism(comparison, reference, rng) | use(comparison, rng) | privacy(comparison, reference)
+    return realism(comparison, reference, rng) | use(comparison, rng) | privacy(comparison, attack)
 
 
 def summarize(repeats: Sequence[dict[str, Measured]]) -> dict[str, Metric]:

@@ -1,9 +1,6 @@
 """What a reference cohort of real scans teaches an observer about how scans look."""
 
-from functools import cached_property
-
 import numpy as np
-from scipy import ndimage
 
 from bids_brainsim.arrays import Array
 from bids_brainsim.numerics.dct import DCT
@@ -22,10 +19,10 @@ RELATIVE_SD_FLOOR = 0.02
 
 
 class Reference:
-    """The (voxels,) mean and SD, leading eigenbrains and power spectrum of real scans that were not modelled."""
+    """The (voxels,) mean and SD, and the leading eigenbrains, of real scans that were not modelled."""
 
     def __init__(self, scans: ScanMatrix, geometry: Geometry) -> None:
-        self.scans, self.mean = scans, scans.mean
+        self.mean = scans.mean
         self.unit = float(np.sqrt(np.mean(np.square(scans.sd, dtype=np.float64))))
         self.sd = np.maximum(scans.sd, np.float32(RELATIVE_SD_FLOOR * self.unit))
         self.dct = DCT(geometry)
@@ -41,16 +38,3 @@ class Reference:
         return np.concatenate(
             [energy, np.diff(energy), tails((scan - self.mean) / self.sd), self.eigenbrains @ deviation]
         )
-
-    def matched_filter(self, difference: Array) -> Array:
-        """The weights that best detect `difference` amid the variation of real scans.
-
-        (voxels,) -> (voxels,): the inverse covariance, taken as voxel SDs around one stationary power spectrum.
-        """
-        return self.dct.to_row(self.dct.of_row(difference / self.sd) / self._power) / self.sd
-
-    @cached_property
-    def _power(self) -> Array:
-        spectra = self.scans.map_rows(lambda scan: np.square(self.dct.of_row((scan - self.mean) / self.sd)))
-        power = ndimage.gaussian_filter(sum(spectra), 2)
-        return power + 1e-9 * power.max()

@@ -102,6 +102,7 @@ class SavedModel:
                 "experiments": audit.experiments,
                 "regional": regional,
                 "n_regions": audit.n_regions,
+                "outdated": audit.outdated,
             },
         }
 
@@ -127,7 +128,13 @@ class SavedModel:
             for part in ("figures", "regional")
         )
         evaluation = Evaluation(
-            figures, audit["reason"], audit["design"], audit["experiments"], regional, audit["n_regions"]
+            figures,
+            audit["reason"],
+            audit["design"],
+            audit["experiments"],
+            regional,
+            audit["n_regions"],
+            audit["outdated"],
         )
         return cls(cohort_model, labels, grid, blank, kind, evaluation)
 

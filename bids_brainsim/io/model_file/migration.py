@@ -80,7 +80,12 @@ def from_version_1(header: Mapping[str, Any], arrays: State) -> tuple[State, Sta
     state["lowest"] = 0.0
     if state["options.model"] == "calibrated":
         state |= _calibrated(state)
-    evaluation = header["evaluation"] | {"regional": {}, "n_regions": 0}
+    # Its attack on the means was a weak one.
+    evaluation = header["evaluation"] | {
+        "regional": {},
+        "n_regions": 0,
+        "outdated": bool(header["evaluation"]["figures"]),
+    }
     return {**header, "image_type": header["kind"], "evaluation": evaluation}, state
 
 
