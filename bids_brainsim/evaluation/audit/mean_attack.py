@@ -4,6 +4,8 @@ A mean holds 1/n of each member's own detail. So its departure from the referenc
 members' scans and not with others'. That shows once all that people share is whitened away.
 """
 
+import math
+
 import numpy as np
 from scipy import ndimage
 
@@ -23,6 +25,9 @@ VARIANCE_BLUR, SPECTRUM_BLUR = 0.7, 1.5
 TAPER_BLUR, TAPER_POWER = 1.5, 4
 # The reference's covariance gets a ridge of this share of a scan's energy.
 RIDGE = 0.3
+# A lean points away from each reference scan that it was made of, and most from the noisy ones, which would mislead
+# the regression. This much of that is undone: in simulations, FDG did best with all of it and DaT with half or less.
+OWN_PART = 2 / 3
 # Each outsider is scored with the other folds as the reference, so the observer has 7/8 of the unseen people.
 N_FOLDS = 8
 # The most reference scans whose covariance is used, which bounds the time. The mean uses all.
@@ -72,25 +77,20 @@ class MeanAttack:
         members, outsiders, unseen : ndarray
             Rows. The reference is drawn from `unseen`, and never holds the person who is being scored.
         """
-        real, gram = self.real, self._scans.gram
+        real = self.real
         fold = assign_folds(real.labels[outsiders], real.people[outsiders], N_FOLDS, np.random.default_rng(0))
         references = [np.setdiff1d(unseen, outsiders[fold == number]) for number in range(fold.max() + 1)]
-        # (scans, folds, groups): each scan's inner product with each lean.
-        products = self._scans.project(self._leans(released, references, groups), np.zeros_like(self._gain))
-        products = products.reshape(len(real), len(references), len(released))
+        weights = np.stack([_averaging(rows, groups) for rows in references])
+        leans, shares = self._leans(released, weights)
+        # (scans, folds, groups): each scan's inner product with each lean, and its own weight in that lean.
+        products = self._scans.project(leans, np.zeros_like(self._gain)).reshape(len(real), *shares.shape)
+        own_weights = weights.transpose(2, 0, 1) * shares
         of_members, of_outsiders = np.zeros(len(members)), np.zeros(len(outsiders))
         by_group = mean_weights(groups[members], len(released))
         for number, reference in enumerate(references):
-            known = reference[:: -(-len(reference) // MOST_FOR_COVARIANCE)]
-            rows, own = np.r_[members, outsiders[fold == number]], products[:, number]
-            own = own - own[known].mean(0)
-            # What the reference's own variation explains of a lean says nothing of members. It goes by ridge
-            # regression, from the (known, known) and (rows, known) inner products.
-            within, cross = recentre(gram, known, known), recentre(gram, rows, known)
-            ridge = (RIDGE * gram.diagonal().mean() + 1e-30) * np.eye(len(known))
-            unexplained = own[rows] - cross @ np.linalg.solve(within + ridge, own[known])
-            lengths = np.sqrt(np.maximum(energy_about(gram, rows, known), 1e-30))
-            found = unexplained[np.arange(len(rows)), groups[rows]] / lengths
+            rows = np.r_[members, outsiders[fold == number]]
+            found = self._unexplained(products[:, number], own_weights[:, number], rows, reference)
+            found = found[np.arange(len(rows)), groups[rows]]
             # Each lean has an offset of its own. The members are in every fold, so they serve as the common zero.
             found -= (by_group @ found[: len(members)])[groups[rows]]
             of_members += found[: len(members)] / len(references)
@@ -110,15 +110,31 @@ class MeanAttack:
                 total[members] += (own - usual.mean()) / (usual.std() or 1)
         return total / N_HALVINGS
 
-    def _leans(self, released: Array, references: list[Array], groups: Array) -> Array:
-        """(references * groups, cosines): each released mean less a reference's estimate of the true one."""
-        weights = np.vstack([_averaging(rows, groups) for rows in references])
-        leans = self._scans.combine(weights)
-        for number, (mean, size) in enumerate(zip(leans, (weights > 0).sum(1).tolist(), strict=True)):
-            # Wiener's filter: where anatomy has less power than the mean's noise, zero is the better estimate.
-            noise = (mean + self._anatomy) / (1 + size * self._anatomy_power)
-            leans[number] = released[number % len(released)] - (mean - noise)
-        return leans
+    def _leans(self, released: Array, weights: Array) -> tuple[Array, Array]:
+        """Each released mean, less the estimate of the true one that the (folds, groups, scans) `weights` give.
+
+        Returns the (folds * groups, cosines) leans, and the (folds, groups) share of its estimate that each keeps.
+        """
+        flat = weights.reshape(-1, weights.shape[2])
+        leans, shares = self._scans.combine(flat), np.empty(len(flat))
+        for number, size in enumerate(np.count_nonzero(flat, axis=1).tolist()):
+            # Wiener's filter: where anatomy has less power than the estimate's noise, zero is the better estimate.
+            dropped, mean = 1 / (1 + size * self._anatomy_power), leans[number]
+            leans[number] = released[number % len(released)] - mean + (mean + self._anatomy) * dropped
+            shares[number] = 1 - dropped.mean()
+        return leans, shares.reshape(weights.shape[:2])
+
+    def _unexplained(self, products: Array, own_weights: Array, rows: Array, reference: Array) -> Array:
+        """(rows, leans): the (scans, leans) `products`, less what the reference's variation explains, per unit length.
+
+        That is a ridge regression, from the (known, known) and (rows, known) inner products.
+        """
+        gram, known = self._scans.gram, reference[:: math.ceil(len(reference) / MOST_FOR_COVARIANCE)]
+        within, cross = recentre(gram, known, known), recentre(gram, rows, known)
+        targets = products[known] + OWN_PART * own_weights[known] * within.diagonal()[:, None]
+        ridge = (RIDGE * gram.diagonal().mean() + 1e-30) * np.eye(len(known))
+        explained = products[known].mean(0) + cross @ np.linalg.solve(within + ridge, targets - targets.mean(0))
+        return (products[rows] - explained) / np.sqrt(np.maximum(energy_about(gram, rows, known), 1e-30))[:, None]
 
     def _voxel_weights(self, sd: Array) -> Array:
         """(voxels,): one over the smoothed SD, fading towards the edge of what varies."""
