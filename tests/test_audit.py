@@ -273,6 +273,18 @@ def test_a_leak_above_the_limit_publishes_nothing(twenty, output):
     assert not list(output.rglob("*.nii.gz"))
 
 
+def test_the_gate_follows_the_worst_test_and_its_advice_works(twenty, output):
+    options = ["--model", "calibrated", "-n", "1"]
+    message = refusal(twenty, output, *options, "--max-membership-auc", "0.8", code=65, base=AUDITED)
+    assert "--epsilon" in message and "leave --max-membership-auc out" in message
+    synthesize(twenty, output, *options, base=AUDITED)
+    found = json.loads((output / "docs/evaluation.json").read_bytes())
+    assert found["figures"]["membership_nearest_auc"]["value"] < 0.8 < found["membership_auc"]
+    assert found["membership_auc"] == max(
+        one["value"] for name, one in found["figures"].items() if "membership" in name
+    )
+
+
 def test_a_limit_that_cannot_be_checked_publishes_nothing(dataset, output):
     assert "not measured" in refusal(dataset, output, "-L", "3", "--max-membership-auc", "1", code=65, base=AUDITED)
 

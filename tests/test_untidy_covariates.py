@@ -153,7 +153,7 @@ def test_scores_keep_their_steps_bounds_and_spikes(rng):
     synthetic = drawn(1000, **real).astype(float)
     assert not (synthetic % [1, 25, 0.5, 1, 0.5, np.inf]).drop(columns="tau").any().any()
     assert synthetic.mmse.max() == 30 and (synthetic >= 0).all().all() and synthetic.tau.min() > real.tau.min() / 4
-    assert set(synthetic.apoe4) == {0, 1, 2} and set(synthetic.cdr) <= set(real.cdr)
+    assert set(synthetic.apoe4) == {0, 1} and set(synthetic.cdr) == {0, 0.5, 1, 2}
     assert not synthetic.dose[1::2].any() and not synthetic.cdr[1::2].any()
     assert (synthetic.dose[::2] == 0).mean() == pytest.approx((real.dose[::2] == 0).mean(), abs=0.07)
     assert (synthetic.mmse[1::2] == 30).mean() == pytest.approx((real.mmse[1::2] == 30).mean(), abs=0.07)

@@ -20,6 +20,8 @@ EQUAL_SAY = 8
 SD_DOUBT = 0.5
 # Kernels are this many SDs times n ** -0.2 wide: over the normal optimum of 1.06, so that no one person makes a bump.
 KERNEL_WIDTH = 1.2
+# Each kernel sits on the mean of at least this many values.
+POOLED = 3
 
 
 def kernel_quantiles(values: Array, bandwidth: float) -> Array:
@@ -94,7 +96,13 @@ def _correlation(values: Array) -> Array:
 
 
 def _shapes(values: Array) -> Array:
-    """The quantiles of each column's kernel density, rescaled to unit variance."""
+    """The quantiles of each column's kernel density, rescaled to unit variance.
+
+    A density's last knots would give away the most extreme value, so kernels sit on the means of neighbouring values.
+    """
     width = min(KERNEL_WIDTH * len(values) ** -0.2, 1)
-    standard = values / np.maximum(values.std(0), 1e-100)
-    return np.stack([kernel_quantiles(column, width) for column in standard.T]) / np.sqrt(1 + width**2)
+    groups = np.array_split(np.sort(values, axis=0), max(len(values) // POOLED, 1))
+    pooled = np.repeat([group.mean(0) for group in groups], [len(group) for group in groups], axis=0)
+    standard = (pooled - pooled.mean(0)) / np.maximum(values.std(0), 1e-100)
+    quantiles = np.stack([kernel_quantiles(column, width) for column in standard.T])
+    return quantiles / np.hypot(standard.std(0), width)[:, None]

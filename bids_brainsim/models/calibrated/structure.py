@@ -28,6 +28,8 @@ LEAST_KEPT = 0.05
 SHRINKAGE = 2.0
 # A template is nearly right as it is, so a correction to it must have this many times the power of noise.
 TEMPLATE_SHRINKAGE = 4.0
+# The mean of signed maps is about as near the truth from 1 to 2, and reveals less the higher this is.
+MEAN_SHRINKAGE = 1.5
 # This trace of the coarsest band stays, so that an eigenbrain of pure noise still has a direction.
 LEAST_GAIN = 0.02
 # The mean and these blurs of it span differences in overall level and in scanners' resolution.
@@ -71,7 +73,8 @@ def fit_structure(training: TrainingSet, config: ModelConfig, estimate: EffectEs
         else config.most_components(len(training))
     )
     scans, n = training.scans, len(training)
-    templates, along = _templates(training, reach, most)
+    mean = _denoised_mean(training, reach, estimate)
+    templates, along = _templates(training, mean, reach, most)
     components = Components.of(_gram_beyond(scans, templates, along, config.standardize), most)
     noise = SamplingNoise(training, np.column_stack([components.scores[:, : n // 3], training.indicators, along]))
     denoise, raw = (
@@ -98,10 +101,6 @@ def fit_structure(training: TrainingSet, config: ModelConfig, estimate: EffectEs
     corrected = list(thread_map(template, range(len(templates)), scans.threads))
     candidates = thread_map(eigenbrain, range(len(raw)), scans.threads)
     kept, choice = _within_budget(candidates, training.n_people) if auto else (list(candidates), ComponentChoice(0))
-    # Where values are never negative the mean is the carrier, so there is nothing to smooth it against.
-    mean = scans.mean
-    if not training.nonnegative:
-        mean = np.where(reach, denoise(mean, noise.variance(np.full(n, 1 / n)), 1).values, mean)
     axes = orthonormal(np.vstack([*corrected, *(one.values * reach for one in kept)]))
     choice = replace(choice, n_components=len(axes) - len(templates))
     axes = np.roll(axes, -len(templates), axis=0)
@@ -127,11 +126,25 @@ def cluster_offsets(training: TrainingSet, clusters: Array, class_offsets: Array
     return offsets
 
 
-def _templates(training: TrainingSet, reach: Array, n_components: int) -> tuple[Array, Array]:
+def _denoised_mean(training: TrainingSet, reach: Array, estimate: EffectEstimator) -> Array:
+    """The mean of signed maps, without its sampling noise.
+
+    In uptake, anatomy outweighs that noise at nearly every place and scale, so there is next to nothing to drop.
+    """
+    scans = training.scans
+    if training.nonnegative:
+        return scans.mean
+    noise = SamplingNoise(training, training.indicators)
+    denoise = Denoiser(estimate.bands, noise.nulls, estimate.carrier, scans.threads)
+    variance = noise.variance(np.full(len(training), 1 / len(training)))
+    return np.where(reach, denoise(scans.mean, variance, MEAN_SHRINKAGE).values, scans.mean)
+
+
+def _templates(training: TrainingSet, mean: Array, reach: Array, n_components: int) -> tuple[Array, Array]:
     """Axes for overall level and sharpness, made of the mean and its blurs; and each scan's scores on them."""
     scans = training.scans
-    blurs = [Blur(training.human_geometry, mm).of_row(scans.mean) for mm in BLURS_MM]
-    templates = orthonormal(np.stack([scans.mean * (reach > 0), *(blur * reach for blur in blurs)]))
+    blurs = [Blur(training.human_geometry, mm).of_row(mean) for mm in BLURS_MM]
+    templates = orthonormal(np.stack([mean * (reach > 0), *(blur * reach for blur in blurs)]))
     along = scans.project(templates, scans.mean)
     if len(templates) + n_components >= scans.n_voxels or np.square(along).sum() > 0.9999 * scans.gram.trace():
         return templates[:0], along[:, :0]  # They would leave nothing for the eigenbrains.

@@ -7,6 +7,7 @@ import numpy as np
 from bids_brainsim.arrays import Array
 from bids_brainsim.models.covariates.columns import CovariateTable, own_contrasts
 from bids_brainsim.models.covariates.distribution import CovariateDistribution
+from bids_brainsim.models.covariates.top_coding import top_coded_table
 from bids_brainsim.models.effects import EffectEstimator
 from bids_brainsim.models.training import TrainingSet
 from bids_brainsim.numerics.batches import padded_product
@@ -40,7 +41,8 @@ class Conditioning:
 
 def condition(training: TrainingSet, table: CovariateTable) -> tuple[Conditioning, TrainingSet]:
     """The fitted effects, and the scans as they would be with their class's mean covariates."""
-    blocks, estimate, n_classes = table.filled(training.indicators), EffectEstimator(training), len(training.classes)
+    blocks = top_coded_table(table, training.labels, training.people).filled(training.indicators)
+    estimate, n_classes = EffectEstimator(training), len(training.classes)
     contrasts = own_contrasts(blocks, training.indicators)
     designs = [block @ own for block, own in zip(blocks, contrasts, strict=True)]
 

@@ -11,6 +11,7 @@ from bids_brainsim.errors import DataError
 from bids_brainsim.models.covariates.columns import Column, CovariateTable
 from bids_brainsim.models.covariates.marginals import fit_numbers, spikes_of
 from bids_brainsim.models.covariates.rules import Exclusion, Ordering, exclusions_of, orderings_of
+from bids_brainsim.models.covariates.top_coding import top_coded_table
 from bids_brainsim.numerics.copula import Copula
 from bids_brainsim.numerics.state import stored
 
@@ -55,6 +56,8 @@ class CovariateDistribution:
         """Each part is fitted to the rows that have the values it describes. `labels` index `classes`."""
         columns, indicators = table.columns, np.eye(len(classes))[labels]
         numeric, categorical = _by_type(columns)
+        # Drawing one number in may put it under another, so orders are read before that.
+        orderings, table = tuple(orderings_of(table.values, numeric)), top_coded_table(table, labels, people)
         points = [
             list(map(float, range(len(column.levels)))) or spikes_of(column, values, labels, people)
             for column, values in zip(columns, table.values.T, strict=True)
@@ -69,8 +72,10 @@ class CovariateDistribution:
             allowed = _allowed(so_far[seen], index, len(columns[index].levels), exclusions)
             logits.append(_logistic(predictors[seen], rows[seen, index].astype(int), allowed, len(classes)))
         numbers = [columns[i] for i in numeric], table.values[:, numeric], [points[i] for i in numeric]
-        means, copulas = fit_numbers(*numbers, labels, len(classes)) if numeric else (np.zeros((len(classes), 0)), ())
-        return cls(classes, columns, means, copulas, tuple(logits), exclusions, tuple(orderings_of(rows, numeric)))
+        means, copulas = (
+            fit_numbers(*numbers, labels, people, len(classes)) if numeric else (np.zeros((len(classes), 0)), ())
+        )
+        return cls(classes, columns, means, copulas, tuple(logits), exclusions, orderings)
 
     def draw(self, label: int, rng: np.random.Generator) -> Array:
         """One subject's covariates, with NaN for those that its class does not have."""

@@ -21,6 +21,7 @@ from bids_brainsim.models.covariates.columns import (
     plain_numbers,
     split_type,
 )
+from bids_brainsim.models.covariates.top_coding import top_coded
 from bids_brainsim.models.training import FEWEST_PEOPLE
 from bids_brainsim.progress import log
 
@@ -211,21 +212,30 @@ class _ColumnReader:
         return column, np.array([positions.get(meaning(cell), np.nan) for cell in self.cells], float)
 
     def _measurements(self) -> tuple[Column, Array]:
+        """The column is described as models will see it, without the numbers that would give someone away."""
         values, people_at = self._numbers(), self._people_at()
         points = np.unique(values[~np.isnan(values)])
-        decimals, step, origin = screening.steps_of(points)
-        lone = [point for point in points if people_at[point] < FEWEST_PEOPLE]
-        # On a short scale, a rare value is one of the few that anyone could name. Elsewhere it is a person's own.
-        is_scale = len(points) <= screening.MOST_POINTS and (
-            not lone
+        counts = np.array([people_at[point] for point in points])
+        # A short scale keeps its common points, and ends where enough people lie at a point or beyond it.
+        ends = (
+            points[np.cumsum(counts) >= FEWEST_PEOPLE][:1],
+            points[np.cumsum(counts[::-1])[::-1] >= FEWEST_PEOPLE][-1:],
+        )
+        shared = np.unique(np.concatenate([points[counts >= FEWEST_PEOPLE], *ends])).tolist()
+        decimals, step, _ = screening.steps_of(points)
+        is_scale = 2 <= len(shared) <= len(points) <= screening.MOST_POINTS and (
+            counts.min() >= FEWEST_PEOPLE
             or (
                 np.abs(points).max() <= screening.HIGHEST_POINT
                 and np.ptp(points) * 10**decimals <= screening.HIGHEST_POINT * step
-                and sum(people_at[point] == 1 for point in points) <= MOST_RARE * people_at.total()
+                and (counts == 1).sum() <= MOST_RARE * people_at.total()
             )
         )
+        coded = np.array(shared) if is_scale else top_coded(values, self.labels, self.people)
+        points = np.unique(coded[~np.isnan(coded)])
+        decimals, step, origin = screening.steps_of(points)
         low, high = _rounded_range(points, 0 if is_scale else 2 * step / 10**decimals)
-        scale = tuple(points.tolist()) if is_scale else ()
+        scale = tuple(shared) if is_scale else ()
         source = replace(self.source, levels=(), descriptions=())
         return Column(self.name, (), low, high, decimals, step, origin, scale=scale, source=source), values
 

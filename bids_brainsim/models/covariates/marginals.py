@@ -19,6 +19,8 @@ N_BINS = 1000
 N_CORRECTIONS, MOST_CORRECTION = 4, 0.15
 # A value is a spike if this share of some class has it: the first at zero or an end of the range, the second within it.
 END_SPIKE, INNER_SPIKE = 0.15, 0.35
+# A round number is the end of a scale if several people lie within this many steps of it.
+NEAR_STEPS = 2
 # A class of this many people has an equal say with the whole cohort in its correlations.
 EQUAL_SAY = 20
 # No combination of the covariates is drawn with less variance than this, in normal scores.
@@ -43,14 +45,19 @@ def spikes_of(column: Column, values: Array, labels: Array, people: Array) -> li
 
 
 def fit_numbers(
-    columns: Sequence[Column], values: Array, spikes: Sequence[list[float]], labels: Array, n_classes: int
+    columns: Sequence[Column],
+    values: Array,
+    spikes: Sequence[list[float]],
+    labels: Array,
+    people: Array,
+    n_classes: int,
 ) -> tuple[Array, tuple[Copula, ...]]:
     """The (classes, columns) means, and each class's copula about them, from the stated (scans, columns) values."""
     quantiles, means = np.zeros((n_classes, len(columns), N_KNOTS)), np.zeros((n_classes, len(columns)))
     for number, (column, own) in enumerate(zip(columns, values.T, strict=True)):
         seen = ~np.isnan(own)
         everyone = own[seen] if seen.any() else np.array([column.low, column.high])
-        limits = _limits(column, everyone, spikes[number])
+        limits = _limits(column, everyone, people[seen] if seen.any() else np.arange(2), spikes[number])
         for label in range(n_classes):
             rows = seen & (labels == label)
             stated = own[rows] if rows.any() else everyone
@@ -60,13 +67,15 @@ def fit_numbers(
     return means, tuple(Copula(own, root) for own, root in zip(quantiles, roots, strict=True))
 
 
-def _limits(column: Column, values: Array, spikes: list[float]) -> tuple[float, float]:
+def _limits(column: Column, values: Array, people: Array, spikes: list[float]) -> tuple[float, float]:
     """Where the smooth part lies: in the rounded range, or less where the values show a bound."""
     limits = []
     for end, rounded, inwards in ((values.min(), column.low, 1), (values.max(), column.high, -1)):
         # Scales end at round numbers, and ratings start at 1.
         is_round = column.spacing in (0.5, 1) and (end % 5 == 0 or end == 1)
-        limit = end if is_round or (values == end).sum() >= FEWEST_PEOPLE else rounded
+        # An end is one person's own value, unless others share it or come close to a round one.
+        near = np.abs(values - end) <= is_round * NEAR_STEPS * column.spacing
+        limit = end if count_people(people[near]) >= FEWEST_PEOPLE else rounded
         if end in spikes or limit == 0 != end:
             limit += inwards * column.spacing
         limits.append(limit - inwards * column.spacing / 2)
