@@ -294,14 +294,15 @@ def _require_privacy(evaluation: Evaluation, highest: float | None) -> None:
     if highest is None:
         return
     found = evaluation.membership_auc
-    if found is None:
-        raise DataError(
-            f"Nothing was published, as --max-membership-auc needs a figure that was not measured. {evaluation.reason}"
-        )
     remedy = (
         "To share the images, fit with --epsilon in place of --max-membership-auc. To use them under the source's own "
         "terms, leave --max-membership-auc out."
     )
+    if found is None:
+        raise DataError(
+            "Nothing was published, as --max-membership-auc needs a figure that was not measured. "
+            f"{evaluation.reason} {remedy}"
+        )
     if found > highest:
         raise DataError(
             f"Nothing was published: the membership AUC is {found:.3f}, above --max-membership-auc {highest:g}. "

@@ -255,13 +255,11 @@ def _privacy(figures: Mapping[str, Metric], outdated: bool) -> Card:
     )
     if identified := figures.get("members_identified"):
         text += f" They would identify {identified.value:.0%} of its members, while wrongly picking 1% of others."
-    if outdated and seen != "poor":
-        text = (
-            f"An earlier release found a membership AUC of {worst.value:.2f}, by an attack that understates the risk."
-        )
-        if copied != "poor":
+    if outdated:
+        text = f"An earlier release found a membership AUC of {worst.value:.2f}, by a weak attack that understates it."
+        if "poor" not in (seen, copied):
             unknown = "Fit the model again to measure it."
-            return Card(NOT_MEASURED, f"{text} Assume that it is high. {OWN_TERMS}", unknown, _RESTRICT)
+            return Card(NOT_MEASURED, f"{text} Assume that the risk is high. {OWN_TERMS}", unknown, _RESTRICT)
     checks = [
         Check(seen, text, f"With this many people, the AUC could be {_range(worst, '.2f')}.", _RESTRICT),
         Check(

@@ -37,7 +37,7 @@ def _without_guarantee(run_info: RunInfo) -> Sections:
         "The measured risk": list(_measured_risk(run_info.evaluation)),
         "What the dataset holds of the real data": [
             _bullets(*_contents(run_info)),
-            "It holds no real person's name, id, file path, scan or table row.",
+            "No real person's name, id, file path, scan or table row was copied from the source.",
         ],
         "What is not covered": [
             _bullets(
@@ -83,6 +83,6 @@ def _contents(run_info: RunInfo) -> Iterator[str]:
     yield "The names of the classes, and how many real scans each had."
     if columns := run_info.cohort_model.columns:
         names = escaped(", ".join(column.name for column in columns))
-        yield f"Invented values of {names}, which follow each class's distribution and their effects on the images."
+        yield f"Covariates ({names}): how they are distributed in each class, and their effects on the images."
     yield "The images' grid, the outline of what the scans covered, and the kind of scan."
     yield "Single figures on the whole cohort, such as the audit's results and how many scans were left out."
