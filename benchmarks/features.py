@@ -55,6 +55,7 @@ def commands(folder):
         "The demo, four covariates": app(usual, "--covariates", "age", "sex", "site", "mmse"),
         "The demo, ICA and `--standardize`": app(usual, "--decomposition", "ica", "--standardize"),
         "The demo, `kde -L auto`": app(usual, "--model", "kde"),
+        "The demo, `--epsilon 8`": app(usual, "--epsilon", 8, "--classes", "NOR", "MCI", "AD"),
         "The demo, `--save-model`": app(usual, "--save-model", model),
         "The demo, `--from-model`": app(usual, "--from-model", model),
         "The demo, 20 batches of 32 in Python": python(BATCHES.format(str(model))),

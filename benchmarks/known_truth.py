@@ -29,7 +29,7 @@ mask = nib.Nifti1Image(np.ones(shape, "f4"), phantoms.affine)
 groups = {"AD": PER_GROUP, "NOR": PER_GROUP, "MCI": 0}
 
 print("| Model | Recovered in the ball | Elsewhere | Null cohorts rejected |\n|---|---|---|---|")
-for model in MODELS:
+for model in (name for name in MODELS if name != "private"):
     simulator, rng = (
         BrainSimulator(model, mask=mask, random_state=0).fit(scans, phantoms.labels),
         np.random.default_rng(0),

@@ -9,7 +9,7 @@ import numpy as np
 from bids_brainsim.arrays import Array
 from bids_brainsim.cohort import Cohort, CohortData, as_collection, cohort_data
 from bids_brainsim.docstrings import fill_doc
-from bids_brainsim.errors import DataError, listing
+from bids_brainsim.errors import DataError, UsageError, listing
 from bids_brainsim.evaluation.audit import holdout
 from bids_brainsim.evaluation.audit.holdout import FEWEST_UNSEEN, TOO_ALIKE, design_of, halves, measure, summarize
 from bids_brainsim.evaluation.audit.mean_attack import MeanAttack
@@ -24,9 +24,11 @@ from bids_brainsim.io.nifti.sources import Volume, read_mask
 from bids_brainsim.io.tables.data_frames import covariate_cells
 from bids_brainsim.models.covariates.columns import CovariateTable, split_type
 from bids_brainsim.models.covariates.inference import covariate_table
+from bids_brainsim.models.fitted import CohortModel
 from bids_brainsim.models.training import FEWEST_PEOPLE, TrainingSet
 from bids_brainsim.numerics.matrix import ScanMatrix
 from bids_brainsim.numerics.statistics import count_people
+from bids_brainsim.private_fit import owners_data
 from bids_brainsim.resources import available_cpus
 from bids_brainsim.sampling.sampler import in_memory
 from bids_brainsim.simulator import BrainSimulator
@@ -37,6 +39,7 @@ def audit(simulator: BrainSimulator, cohort: Cohort, *, atlas: Any = None, exper
     """Measure a simulator's realism, use and privacy, by region and by refitting it with people held out.
 
     The result is also kept as ``simulator.evaluation_``, from where it reaches the report and the saved model.
+    That of a private model is for the data's owner, and reaches only the internal report.
 
     Parameters
     ----------
@@ -54,14 +57,14 @@ def audit(simulator: BrainSimulator, cohort: Cohort, *, atlas: Any = None, exper
         The figures and the verdicts. Printing it gives the verdicts.
     """
     sampler, model = simulator.sampler(), simulator.cohort_model_
+    if model.guarantee:
+        return _audit_private(simulator, cohort, atlas, experiments)
     data = cohort_data(cohort, simulator.mask, simulator.threads, warn=False)
     real, rng = data.training, np.random.default_rng(simulator.seed_)
     same_scans = (real.classes, tuple(real.class_sizes)) == (model.classes, model.class_sizes)
     if not same_scans or not np.array_equal(real.geometry.mask, model.geometry.mask):
         raise DataError("These are not the scans that the simulator was fitted to. For others, use `evaluate`.")
-    given = real.covariates.columns if real.covariates else ()
-    if [(one.name, one.levels) for one in given] != [(one.name, one.levels) for one in model.columns]:
-        raise DataError("The cohort must have the covariates that the simulator was fitted with, and no others.")
+    _require_covariates(real, model)
     regions = _regions(data, simulator.mask, atlas)
     refitter = Refitter(model.config, partial(DiskMatrix, folder=data.spill) if data.spill else in_memory)
     evaluation, exposed = _held_out(cohort, data, refitter.for_audit(model), rng)
@@ -74,6 +77,29 @@ def audit(simulator: BrainSimulator, cohort: Cohort, *, atlas: Any = None, exper
         evaluation, maps = replace(evaluation, experiments=paper.run()), replace(maps, t_maps=paper.t_maps)
     simulator.evaluation_, simulator.report_maps_ = evaluation, maps
     return evaluation
+
+
+def _audit_private(simulator: BrainSimulator, cohort: Cohort, atlas: Any, experiments: bool) -> Evaluation:
+    """Nothing is refitted. The model hardly depends on any one person, so its own people serve as unseen ones."""
+    if experiments:
+        raise UsageError("The paper's experiments fit again and again, which epsilon does not cover. Leave them out.")
+    sampler, model, threads = simulator.sampler(), simulator.cohort_model_, simulator.threads
+    data = owners_data(cohort, model.geometry, threads)
+    real, regions = data.training, _regions(data, None, atlas)
+    if real.classes != model.classes:
+        raise DataError("These are not the scans that the simulator was fitted to. For others, use `evaluate`.")
+    _require_covariates(real, model)
+    allocate = partial(DiskMatrix, folder=data.spill) if data.spill else in_memory
+    evaluation = holdout.without_refit(real, model, allocate, np.random.default_rng(simulator.seed_))
+    simulator.report_maps_ = maps = report_maps_of(sampler, real, threads, regions)
+    simulator.evaluation_ = _with_regional(replace(evaluation, guarantee=model.guarantee), maps.regional)
+    return simulator.evaluation_
+
+
+def _require_covariates(real: TrainingSet, model: CohortModel) -> None:
+    given = real.covariates.columns if real.covariates else ()
+    if [(one.name, one.levels) for one in given] != [(one.name, one.levels) for one in model.columns]:
+        raise DataError("The cohort must have the covariates that the simulator was fitted with, and no others.")
 
 
 def _held_out(

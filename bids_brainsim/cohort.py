@@ -158,8 +158,7 @@ class LoadedVolume:
 def cohort_data(cohort: Cohort, mask: Any, threads: int, warn: bool = True) -> CohortData:
     """The matrix of any cohort. That of `load_cohort` is not built again."""
     scans = as_collection(cohort.images)
-    labels = _per_scan([ONE_CLASS] * len(scans) if cohort.labels is None else cohort.labels, "labels", len(scans))
-    people = _per_scan(range(len(scans)) if cohort.groups is None else cohort.groups, "groups", len(scans))
+    labels, people = labels_and_people(cohort, len(scans))
     if isinstance(scans, np.ndarray):
         data = _from_array(scans, labels, people, mask, threads, warn)
     else:
@@ -173,6 +172,12 @@ def cohort_data(cohort: Cohort, mask: Any, threads: int, warn: bool = True) -> C
             raise DataError(f"There are {len(scans)} scans, but {len(places)} rows of covariates. Give one for each.")
         table = covariate_table(cells, labels, places if cohort.groups is None else people, sources)
     return replace(data, training=with_covariates(data.training, table, data.rows))
+
+
+def labels_and_people(cohort: Cohort, n_scans: int) -> tuple[list[str], list[str]]:
+    """Each scan's class and person, as text."""
+    labels = _per_scan([ONE_CLASS] * n_scans if cohort.labels is None else cohort.labels, "labels", n_scans)
+    return labels, _per_scan(range(n_scans) if cohort.groups is None else cohort.groups, "groups", n_scans)
 
 
 def with_covariates(training: TrainingSet, table: CovariateTable | None, rows: Array) -> TrainingSet:
@@ -233,10 +238,8 @@ def _from_images(
             regrouped = TrainingSet.of(loaded.scans, labels, people, loaded.geometry)
             return replace(source, training=replace(loaded, people=regrouped.people), rows=np.array(rows))
     source = source if len(rows) == len(images) else None
-    volumes = _opened(images)
-    grid = commonest_grid([volume.grid for volume in volumes])
-    packed, place, names = _packed(volumes, grid, threads), whole_grid(grid), [volume.name for volume in volumes]
-    scans = _Scans(lambda row: packed[row].unpack(grid.n_voxels), names, labels, people, place)
+    grid, packed, names = read_images(images, threads)
+    scans = _Scans(lambda row: packed[row].unpack(grid.n_voxels), names, labels, people, whole_grid(grid))
     tidier = scans.screened(threads, warn, checked=source is not None)
     inside, kept = tidier.mask(None if mask is None else read_mask(mask, grid)), tidier.kept.rows.tolist()
     blank, intensities = (
@@ -283,6 +286,13 @@ class _Scans:
         verdicts = Verdicts.of(sample, self.read, self.names, self.labels)
         kept = verdicts.kept(self.people, FEWEST_PEOPLE, once=False)
         return Tidier(sample, self.read, verdicts, kept, coverage, threads, warn)
+
+
+def read_images(images: Sequence[Any], threads: int) -> tuple[Grid, dict[int, PackedVolume], list[str]]:
+    """The images' grid, each one's voxels on it, and their names."""
+    volumes = _opened(images)
+    grid = commonest_grid([volume.grid for volume in volumes])
+    return grid, _packed(volumes, grid, threads), [volume.name for volume in volumes]
 
 
 def _opened(images: Sequence[Any]) -> list[Volume]:

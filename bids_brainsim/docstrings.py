@@ -29,7 +29,8 @@ classes : str or list of str, optional
 min_class_size : int, default 5
     The fewest people in a class, never under 3.
 covariates : str or list of str, optional
-    Columns to condition on. ``"NAME:numeric"`` or ``"NAME:categorical"`` sets a column's type.
+    Columns to condition on. ``"NAME:numeric"`` or ``"NAME:categorical"`` sets a column's type. With
+    `epsilon`, declare each one's range or levels: ``"age=50:90"``, ``"sex=F,M"``.
 normalization : {"auto", "max", "mean", "reference", "none"}, default "auto"
     What each image is divided by. ``"auto"`` is ``"max"`` for PET and SPECT not in SUVR, and otherwise ``"none"``.
 reference_mask : path or image, optional
@@ -46,6 +47,12 @@ decomposition : {"pca", "ica"}, default "pca"
     The basis of the eigenbrains.
 standardize : bool, default False
     Scale each voxel to unit variance for the decomposition.
+epsilon : float, optional
+    Fit the private model, which gives each person (epsilon, delta)-differential privacy. Every fit spends it anew.
+delta : float, optional
+    With `epsilon`, the chance that its bound fails. By default 1e-5.
+template : path or image, optional
+    With `epsilon`, a public image like the scans, in their space. By default a human head in MNI space.
 save_model : path, optional
     Keep the fitted model as one .npz file, once the dataset is published.
 from_model : path, optional
@@ -69,7 +76,7 @@ internal_report : path, optional
 max_membership_auc : float, optional
     Publish nothing if the audit finds a higher membership AUC, or cannot tell.
 seed : int, optional
-    The one source of randomness. By default it is drawn, and recorded in the output.
+    The source of all randomness but the privacy noise. By default it is drawn, and recorded in the output.
 dataset_description : path, optional
     JSON with your Name, Authors and License.
 overwrite : bool, default False

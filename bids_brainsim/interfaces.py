@@ -18,7 +18,17 @@ from bids_brainsim.loading import CohortReader
 from bids_brainsim.publishing import DatasetWriter, SyntheticDataset
 from bids_brainsim.settings import Settings
 
-FILE_INPUTS = ("bids_dir", "output_dir", "labels", "mask", "reference_mask", "design", "from_model", "atlas")
+FILE_INPUTS: tuple[str, ...] = (
+    "bids_dir",
+    "output_dir",
+    "labels",
+    "mask",
+    "reference_mask",
+    "design",
+    "from_model",
+    "atlas",
+)
+FILE_INPUTS += ("template",)
 # Nipype turns an exception into text. A failed node leaves it in this file, for its message and exit code.
 FAILURE = "failure.pickle"
 
@@ -61,6 +71,7 @@ class JobInputSpec(BaseInterfaceInputSpec):
     design = _InputFile(desc="a table of the subjects to draw")
     from_model = _InputFile(desc="a saved model to draw from")
     atlas = _InputFile(desc="a label image of the regions to audit")
+    template = _InputFile(desc="a public image like the scans, for the private model")
     options = traits.Dict(traits.Str, usedefault=True, nohash=True, desc="any other keywords of synthesize")
 
 

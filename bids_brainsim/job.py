@@ -16,9 +16,10 @@ from bids_brainsim.evaluation.regional.regions import Atlas
 from bids_brainsim.io.atlas import read_atlas
 from bids_brainsim.io.bids.finding import require_folder
 from bids_brainsim.io.derivatives.dataset import read_user_description, require_writable
-from bids_brainsim.io.nifti.sources import read_effect_map
+from bids_brainsim.io.nifti.sources import read_effect_map, read_map
 from bids_brainsim.io.work_folder import FolderStore, key_of, work_store
 from bids_brainsim.loading import CohortReader
+from bids_brainsim.models.private.curator import opendp
 from bids_brainsim.progress import log
 from bids_brainsim.publishing import DatasetWriter, SyntheticDataset, claimed, write_internal_report
 from bids_brainsim.resources import available_cpus
@@ -51,6 +52,9 @@ def synthesize(
     components: int | str = "auto",
     decomposition: str = "pca",
     standardize: bool = False,
+    epsilon: float | None = None,
+    delta: float | None = None,
+    template: Any = None,
     save_model: StrPath | None = None,
     from_model: StrPath | None = None,
     n_subjects: int | Mapping[Any, int] | None = None,
@@ -112,14 +116,16 @@ def audited_simulator(settings: Settings) -> BrainSimulator:
     with work_store(settings.resources.work_dir) as kept:
         reader = checked_reader(settings, kept)
         atlas = checked_atlas(settings, reader)
+        template = None if settings.template is None else read_map(settings.template, reader.selection.grid)
         cohort = reader.read()
-        key = key_of("fit", reader.key, settings.config)
+        key = key_of("fit", reader.key, settings.config, template)
         if kept and (simulator := kept.get(key)):
             log.info("Reusing the fitted model from the work folder.")
             simulator.set_params(**running_options).seed_ = running_options["random_state"]
             simulator.warn()
         else:
-            simulator = BrainSimulator(**asdict(settings.config), **running_options).fit(cohort)
+            simulator = BrainSimulator(**asdict(settings.config), template=settings.template, **running_options)
+            simulator.fit(cohort)
             if kept:
                 kept[key] = simulator
         key = key_of("evaluation", key, settings.evaluate, simulator.seed_, atlas and (atlas.labels, atlas.names))
@@ -130,6 +136,8 @@ def audited_simulator(settings: Settings) -> BrainSimulator:
             audit(simulator, cohort, atlas=atlas, experiments=settings.evaluate == "full")
             if kept:
                 kept[key] = simulator.evaluation_, simulator.report_maps_
+    if simulator.cohort_model_.guarantee and settings.evaluate != "none":
+        log.info("Against the real scans, for their owner only:\n%s", simulator.evaluation_.fidelity)
     if settings.destination.internal_report:
         write_internal_report(simulator, settings.order, settings.destination)
     return simulator
@@ -137,6 +145,8 @@ def audited_simulator(settings: Settings) -> BrainSimulator:
 
 def checked_reader(settings: Settings, kept: FolderStore | None) -> CohortReader:
     """A reader of the cohort, once the order is known to suit it and to fit on the disk."""
+    if settings.query.private:
+        opendp()
     reader = CohortReader(settings.query, settings.resources, kept, settings.config.model)
     selection, destination = reader.selection, settings.destination
     scans = [*(item.scan for item in selection.readable), *(scan for scan, _ in selection.unusable)]
@@ -188,5 +198,5 @@ def _loaded_simulator(settings: Settings) -> BrainSimulator:
         raise UsageError(
             f"--evaluate full needs the real scans, and {settings.from_model} was saved without it. Leave it out."
         )
-    log.info("Loaded a %s model of %d scans.", simulator.model, sum(simulator.cohort_model_.class_sizes))
+    log.info("Loaded a %s model.", simulator.model)
     return simulator.set_params(n_jobs=settings.resources.nprocs)

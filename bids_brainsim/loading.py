@@ -25,6 +25,7 @@ from bids_brainsim.io.work_folder import FolderStore, SpoolStore, Store, content
 from bids_brainsim.models.config import ModelConfig
 from bids_brainsim.models.covariates.columns import CovariateTable, split_type
 from bids_brainsim.parallel import thread_map
+from bids_brainsim.private_fit import SeparateScans, SeparateVolume
 from bids_brainsim.progress import log, track
 from bids_brainsim.sampling.guard import spread_sample
 from bids_brainsim.screening.sample import Sample
@@ -53,6 +54,7 @@ def load_cohort(
     reference_mask: Any = None,
     mask: Any = None,
     frames: tuple[float, float] | None = None,
+    private: bool = False,
     nprocs: int | None = None,
     mem_mb: int | None = None,
     work_dir: StrPath | None = None,
@@ -63,6 +65,9 @@ def load_cohort(
     ----------
     mask : path or image, optional
         The voxels to model; the others are set to zero. By default those that are non-zero in half of some class.
+    private : bool, default False
+        Prepare each scan by itself, as ``BrainSimulator(epsilon=...)`` needs: none is left out or filled in because of
+        the others. It takes `classes`, and covariates that are declared as ``"age=50:90"`` or ``"sex=F,M"``.
 
     Returns
     -------
@@ -110,14 +115,14 @@ class CohortReader:
     def prepare(self, rows: Sequence[int]) -> dict[int, Array | str]:
         """Read and store some scans. Each gives a sample of its voxels, or else what is wrong with it."""
         selection, reused = self.selection, []
-        n_voxels, method = selection.grid.n_voxels, key_of(selection.kind.normalization, selection.reference)
+        n_voxels, reference = selection.grid.n_voxels, key_of(selection.reference)
         sampled = spread_sample(n_voxels)
 
         def look(row: int) -> tuple[Array, Array] | str:
             item, file = selection.readable[row], selection.readable[row].file
             layout = (item.weights, item.orientation.tolist())
             content = [content_digest(part) for part in file.files.values()] if self._kept else row
-            self._keys[row] = key = key_of(method, selection.grid.shape, content, layout)
+            self._keys[row] = key = key_of(item.kind.normalization, reference, selection.grid.shape, content, layout)
             try:
                 if self._kept and (packed := self._kept.get(key)):
                     reused.append(row)
@@ -162,7 +167,9 @@ class CohortReader:
 
     def read(self) -> Cohort:
         """The cohort, if every scan is usable."""
-        selection, query, store, tidier = self.selection, self.query, self._store, self._tidier()
+        if self.query.private:
+            return self._read_separately()
+        selection, store, tidier = self.selection, self._store, self._tidier()
         assert store is not None
         kept, mask = tidier.kept, tidier.mask(selection.mask)
         keys, blank = [self._keys[row] for row in kept.rows.tolist()], PackedVolume.of(np.zeros(len(mask), np.float32))
@@ -179,13 +186,12 @@ class CohortReader:
         training = with_covariates(
             tidier.training(take, mask, intensities, self._spill), selection.covariates, kept.rows
         )
-        recorded = {name: getattr(query, name) for name in ("normalization", "frames", "min_class_size")}
         data = CohortData(
             training,
             ScanFormat(training.geometry, selection.grid),
             kept.rows,
             selection.kind,
-            recorded | {"mask_given": query.mask is not None},
+            self._recorded(),
             self._covariates(training.covariates),
             self._spill,
             intensities,
@@ -199,11 +205,43 @@ class CohortReader:
             lazy_images(volumes, selection.grid), np.array(kept.labels), np.array(kept.people), data.covariates
         )
 
-    def _tidier(self) -> Tidier:
+    def _read_separately(self) -> Cohort:
+        """Screening only tells the owner what it finds."""
+        selection, store, verdicts = self.selection, self._store, self._usable()[1]
+        assert store is not None
+        labels, people = zip(*((item.scan.label, item.scan.subject) for item in selection.readable), strict=True)
+        refuse_unusable([
+            f"{verdicts.names[later]} and {verdicts.names[earlier]} differ only by noise, so one person would count "
+            "twice against --epsilon. Give them one id, or leave one out."
+            for later, earlier in verdicts.rescans
+            if people[later] != people[earlier]
+        ])  # fmt: skip
+        for sentence in verdicts.strays.values():
+            log.warning("%s With --epsilon it stays in, and counts for no more than anyone else.", sentence)
+        keys, kinds = [self._keys[row] for row in range(len(labels))], [item.kind for item in selection.readable]
+        masks, table = (selection.mask, selection.reference), selection.covariates
+        scans = SeparateScans(
+            selection.grid, lambda row: store[keys[row]], kinds, *masks, self._recorded(), self._spill
+        )
+        self.key = key_of(keys, labels, people, selection.grid.key(), table, kinds, masks, scans.options)
+        shown = table.shown() if table else {}
+        declared = {text: shown[name] for text in self.query.covariates if (name := text.partition("=")[0]) in shown}
+        volumes = [SeparateVolume(scans, row) for row in range(len(keys))]
+        return Cohort(lazy_images(volumes, selection.grid), np.array(labels), np.array(people), declared or None)
+
+    def _recorded(self) -> dict[str, Any]:
+        """The options that the output repeats."""
+        recorded = {name: getattr(self.query, name) for name in ("normalization", "frames", "min_class_size")}
+        return recorded | {"mask_given": self.query.mask is not None}
+
+    def _usable(self) -> tuple[Sample, Verdicts]:
         problems, _, screened = self._screened()
         refuse_unusable([*(problem for _, problem in self.selection.unusable), *problems.values()])
         assert screened is not None
-        sample, verdicts = screened
+        return screened
+
+    def _tidier(self) -> Tidier:
+        sample, verdicts = self._usable()
         people = [item.scan.subject for item in self.selection.readable]
         kept = verdicts.kept(people, self.query.min_class_size, once=True)
         return Tidier(sample, self._whole, verdicts, kept, self._coverage, self.plan.threads)
@@ -235,7 +273,7 @@ class CohortReader:
     def _normalized(self, row: int) -> PackedVolume:
         selection, item = self.selection, self.selection.readable[row]
         values = flatten(item.file.read(item.weights), item.orientation)
-        values = normalized(values, selection.kind.normalization, selection.reference, str(item.file.path))
+        values = normalized(values, item.kind.normalization, selection.reference, str(item.file.path))
         packed = PackedVolume.of(values)
         # A sharp probability map is much like a resampled mask.
         place = None if selection.kind.suffix == "probseg" else self._place

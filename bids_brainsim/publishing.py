@@ -142,19 +142,19 @@ def write_report(simulator: BrainSimulator, path: StrPath, *, internal: bool = F
         if not (simulator.report_maps_ and simulator.report_maps_.real):
             raise UsageError("An internal report shows the real scans. Call audit(simulator, cohort) first.")
         _require_place_for_internal(Path(path))
-    return _write_page(_run_info(simulator, _dataset(simulator, Order()), {}, report=True), Path(path), internal)
+    return _write_page(simulator, Order(), {}, Path(path), internal)
 
 
 def write_internal_report(simulator: BrainSimulator, order: Order, destination: Destination) -> None:
     """The owner's page of a job that has `claimed` its destination."""
     assert destination.internal_report is not None
     given = read_user_description(path) if (path := destination.dataset_description) else {}
+    log.info("Wrote the internal report: %s", _write_page(simulator, order, given, destination.internal_report, True))
+
+
+def _write_page(simulator: BrainSimulator, order: Order, given: Mapping[str, Any], path: Path, internal: bool) -> Path:
     run_info = _run_info(simulator, _dataset(simulator, order), given, report=True)
-    log.info("Wrote the internal report: %s", _write_page(run_info, destination.internal_report, internal=True))
-
-
-def _write_page(run_info: RunInfo, path: Path, internal: bool) -> Path:
-    page = report_page(run_info, internal)
+    page = report_page(replace(run_info, evaluation=simulator.evaluation_) if internal else run_info, internal)
     path.parent.mkdir(parents=True, exist_ok=True)
     with atomic_write(path) as file:
         file.write(page.encode(errors="backslashreplace"))
@@ -167,7 +167,7 @@ class DatasetWriter:
     def __init__(self, simulator: BrainSimulator, order: Order, destination: Destination) -> None:
         self.simulator, self.destination = simulator, destination
         dataset, model = _dataset(simulator, order), simulator.cohort_model_
-        _require_privacy(simulator.evaluation_, destination.max_membership_auc)
+        _require_privacy(simulator.published_evaluation, destination.max_membership_auc)
         require_writable(dataset.kind.class_column, model.classes, model.columns)
         self._given = read_user_description(path) if (path := destination.dataset_description) else {}
         # A saved model must give these very images, and cannot draw one again.
@@ -222,7 +222,7 @@ class DatasetWriter:
             simulator.cohort_model_.config.model,
             simulator.n_components_,
             dataset.sampler.seed,
-            simulator.evaluation_ if run_info.was_evaluated else None,
+            run_info.evaluation if run_info.was_evaluated or run_info.evaluation.guarantee else None,
             destination.output_dir / "docs/report.html" if destination.report else None,
             destination.save_model,
             destination.internal_report,
@@ -303,6 +303,11 @@ def _require_privacy(evaluation: Evaluation, highest: float | None) -> None:
             "Nothing was published, as --max-membership-auc needs a figure that was not measured. "
             f"{evaluation.reason} {remedy}"
         )
+    if found > highest and evaluation.guarantee:
+        raise DataError(
+            f"Nothing was published: {evaluation.guarantee} allows a membership AUC of {found:.3f}, above "
+            f"--max-membership-auc {highest:g}. Lower --epsilon, or leave --max-membership-auc out."
+        )
     if found > highest:
         raise DataError(
             f"Nothing was published: the membership AUC is {found:.3f}, above --max-membership-auc {highest:g}. "
@@ -338,6 +343,6 @@ def _run_info(simulator: BrainSimulator, dataset: Derivatives, description: Mapp
         sampler.request.counts,
         sampler.seed,
         notes_on(sampler, simulator.options_["from_model"]),
-        simulator.evaluation_,
+        simulator.published_evaluation,
         maps,
     )

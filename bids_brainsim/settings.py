@@ -29,7 +29,7 @@ _PATHS: tuple[str, ...] = (
     "labels",
     "mask",
 )
-_PATHS += ("reference_mask", "design", "dataset_description", "atlas", "internal_report")
+_PATHS += ("reference_mask", "design", "dataset_description", "atlas", "internal_report", "template")
 _LISTS = ("participant_label", "session_label", "classes", "covariates")
 
 
@@ -93,11 +93,13 @@ class Settings:
     evaluate: str = "quick"
     from_model: Path | None = None
     atlas: Any = None
+    template: Any = None
 
     @classmethod
     def of(cls, options: Mapping[str, Any]) -> "Settings":
         """From options under the names of `synthesize`."""
         options = {**options, "n_components": options.get("components"), "report": options.get("evaluate") != "none"}
+        options["private"] = options.get("epsilon") is not None and not options.get("from_model")
         parts = {"query": Query, "config": ModelConfig, "order": Order, "destination": Destination}
         built: dict[str, Any] = {name: build(kind, options) for name, kind in parts.items()}
         return build(cls, options | built | {"resources": build(Resources, options)})
@@ -105,7 +107,11 @@ class Settings:
     def __post_init__(self) -> None:
         if self.evaluate not in EVALUATIONS:
             raise UsageError(f"There is no evaluation {self.evaluate!r}. Use {listing(EVALUATIONS)}.")
-        if self.destination.max_membership_auc is not None and self.evaluate == "none" and not self.from_model:
+        if self.query.private:
+            self._require_public_inputs()
+        elif self.template is not None:
+            raise UsageError("--template is for the private model. Add --epsilon, or leave it out.")
+        elif self.destination.max_membership_auc is not None and self.evaluate == "none" and not self.from_model:
             raise UsageError("--max-membership-auc needs the audit. Leave out --evaluate none.")
         for name, value in {"--atlas": self.atlas, "--internal-report": self.destination.internal_report}.items():
             if value is not None and (self.from_model or self.evaluate == "none"):
@@ -114,6 +120,14 @@ class Settings:
         if self.from_model:
             self._require_nothing_to_fit()
         self._require_separate_folders()
+
+    def _require_public_inputs(self) -> None:
+        if self.evaluate == "full":
+            raise UsageError("--evaluate full fits again and again, which --epsilon does not cover. Leave it out.")
+        public = {"--template": self.template, "--mask": self.query.mask, "--reference-mask": self.query.reference_mask}
+        for name, path in public.items():
+            if isinstance(path, Path) and any(part.startswith("sub-") for part in path.parts[-3:]):
+                raise UsageError(f"--epsilon treats {name} as public, but {path} is one person's. Give a public image.")
 
     def _require_nothing_to_fit(self) -> None:
         plain = vars(Query(self.query.bids_dir)) | vars(ModelConfig()) | {"save_model": None}
@@ -125,7 +139,7 @@ class Settings:
         source, output, work = self.query.bids_dir, self.destination.output_dir, self.resources.work_dir
         saved, internal = self.destination.save_model, self.destination.internal_report
         files = {"--labels": self.query.labels, "--mask": self.query.mask, "--design": self.order.design}
-        files["--atlas"] = self.atlas
+        files |= {"--atlas": self.atlas, "--template": self.template}
         inputs = [("BIDS_DIR", source), ("--work-dir", work), ("--from-model", self.from_model), *files.items()]
         for name, path in [*inputs, *(("--effect", effect[1]) for effect in self.order.effect)]:
             if _within(path, output):

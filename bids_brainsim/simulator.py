@@ -15,7 +15,7 @@ from bids_brainsim.cohort import Cohort, ScanFormat, cohort_data
 from bids_brainsim.docstrings import fill_doc
 from bids_brainsim.errors import UsageError
 from bids_brainsim.evaluation.maps import ReportMaps
-from bids_brainsim.evaluation.results import Evaluation
+from bids_brainsim.evaluation.results import NOT_PUBLISHED, Evaluation
 from bids_brainsim.io.bids.covariates import read_design
 from bids_brainsim.io.model_file.archive import SavedModel
 from bids_brainsim.io.tables.data_frames import text_columns, typed_columns
@@ -24,6 +24,7 @@ from bids_brainsim.models.config import ModelConfig
 from bids_brainsim.models.covariates.columns import Column, split_type
 from bids_brainsim.models.fitted import fit_cohort_model
 from bids_brainsim.numerics.batches import new_seed
+from bids_brainsim.private_fit import fit_privately
 from bids_brainsim.progress import log
 from bids_brainsim.resources import available_cpus
 from bids_brainsim.sampling.guard import CopyGuard
@@ -43,7 +44,8 @@ class BrainSimulator(BaseEstimator):
     mask : path or image, optional
         For images, the voxels to model. For an array, where its columns lie: they are ``volume[mask]``.
     random_state : int or NumPy generator, optional
-        The seed of the draws. By default one is drawn at `fit`. The fit itself does not depend on it.
+        The seed of the draws. By default one is drawn at `fit`. The fit itself does not depend on it: a
+        private one takes its noise from the system.
     n_jobs : int, optional
         Threads to use. By default, and if negative, the job's CPUs.
 
@@ -66,6 +68,9 @@ class BrainSimulator(BaseEstimator):
         *,
         decomposition: str = "pca",
         standardize: bool = False,
+        epsilon: float | None = None,
+        delta: float | None = None,
+        template: Any = None,
         mask: Any = None,
         random_state: Any = None,
         n_jobs: int | None = None,
@@ -74,6 +79,9 @@ class BrainSimulator(BaseEstimator):
         self.n_components = n_components
         self.decomposition = decomposition
         self.standardize = standardize
+        self.epsilon = epsilon
+        self.delta = delta
+        self.template = template
         self.mask = mask
         self.random_state = random_state
         self.n_jobs = n_jobs
@@ -90,7 +98,8 @@ class BrainSimulator(BaseEstimator):
         groups : array of shape (subjects,), optional
             The person of each scan, where people have several.
         covariates : data frame or dict of columns, optional
-            Values to condition on, with a row for each scan.
+            Values to condition on, with a row for each scan. With `epsilon`, name each as ``"age=50:90"`` or
+            ``"sex=F,M"``.
 
         Returns
         -------
@@ -100,14 +109,19 @@ class BrainSimulator(BaseEstimator):
         cohort = X if isinstance(X, Cohort) else Cohort(X, y, groups, covariates)
         given = {"labels": y, "groups": groups, "covariates": covariates}
         cohort = replace(cohort, **{name: value for name, value in given.items() if value is not None})
+        if config.epsilon is not None:
+            model, public_grid, kind, options = fit_privately(cohort, config, self.template, self.mask, self.threads)
+            unmeasured = Evaluation(reason=NOT_PUBLISHED, guarantee=model.guarantee)
+            private = SavedModel(model, _labels(cohort, model.classes), public_grid, [], kind, unmeasured)
+            return self._adopt(private, seed, {"from_model": False, **options})
+        if self.template is not None:
+            raise UsageError("template is for the private model. Give epsilon too, or leave it out.")
         data = cohort_data(cohort, self.mask, self.threads)
         training, grid = data.training, data.format.grid
         if grid is None:
             validate_data(self, cohort.images, skip_check_array=True)
         log.info("Fitting the %s model to %d scans of %d voxels.", self.model, len(training), training.scans.n_voxels)
-        labels = training.classes if cohort.labels is None else np.unique(np.asarray(cohort.labels)).tolist()
-        labels = sorted(labels, key=lambda label: training.classes.index(str(label)))
-        unaudited = Evaluation(reason="No audit was run.")
+        labels, unaudited = _labels(cohort, training.classes), Evaluation(reason="No audit was run.")
         fitted = SavedModel(
             fit_cohort_model(training, config), labels, grid, data.format.blank, data.image_type, unaudited
         )
@@ -153,7 +167,7 @@ class BrainSimulator(BaseEstimator):
             The .npz file to write or replace.
         """
         self.sampler().require_no_copies(self.threads)
-        replace(self._saved, evaluation=self.evaluation_).write(Path(path))
+        replace(self._saved, evaluation=self.published_evaluation).write(Path(path))
 
     @classmethod
     def load(cls, path: StrPath, random_state: Any = None) -> Self:
@@ -184,6 +198,11 @@ class BrainSimulator(BaseEstimator):
         return Sampler(model, self.seed_ if order.seed is None else seed_from(order.seed), self.guard_, request)
 
     @property
+    def published_evaluation(self) -> Evaluation:
+        """What a dataset or a saved model may hold. A private model's audit is for the data's owner alone."""
+        return self._saved.evaluation if self.cohort_model_.guarantee else self.evaluation_
+
+    @property
     def threads(self) -> int:
         return self.n_jobs if self.n_jobs and self.n_jobs > 0 else available_cpus()
 
@@ -205,6 +224,12 @@ class BrainSimulator(BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
         return tags
+
+
+def _labels(cohort: Cohort, classes: tuple[str, ...]) -> list[Any]:
+    """The classes as the Python values that the user gave."""
+    labels = classes if cohort.labels is None else np.unique(np.asarray(cohort.labels)).tolist()
+    return sorted(labels, key=lambda label: classes.index(str(label)))
 
 
 def request_for(

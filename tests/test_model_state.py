@@ -66,7 +66,9 @@ def test_the_keys_are_those_of_the_manual(tmp_path):
     reference = nib.Nifti1Image(np.pad(np.ones((4, 4, 4), "u1"), (2, 18)), AFFINE)
     dataset = make_dataset(tmp_path / "in", ["all"] * 12, scans.astype("f4"))
     fresh = BrainSimulator().fit(load_cohort(dataset, normalization="reference", reference_mask=reference))
-    models = [fresh.cohort_model_, *(kept(name).cohort_model for name in KEPT)]
+    images = [nib.Nifti1Image(scan[::3, ::3, ::3].astype("f4"), AFFINE) for scan in scans]
+    private = BrainSimulator(epsilon=500, template=images[0]).fit(images)
+    models = [fresh.cohort_model_, private.cohort_model_, *(kept(name).cohort_model for name in KEPT)]
     keys = {re.sub(r"\.\d+", ".N", key) for model in models for key in state_of(model)}
     assert {key.removesuffix(".N") for key in keys} == documented - {"null", "model.null"}
 

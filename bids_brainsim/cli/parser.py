@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 
 from bids_brainsim.errors import UsageError
 from bids_brainsim.io.bids.query import NORMALIZATIONS, Query
-from bids_brainsim.models.config import DECOMPOSITIONS
+from bids_brainsim.models.config import DECOMPOSITIONS, USUAL_DELTA
 from bids_brainsim.models.registry import MODELS
 from bids_brainsim.version import __version__
 
@@ -125,6 +125,7 @@ def build_parser() -> argparse.ArgumentParser:
         ("classes", _classes),
         ("intensities and voxels", _intensities),
         ("model", _model),
+        ("differential privacy", _privacy),
         ("cohorts made to order", _orders),
         ("evaluation", _evaluation),
         ("output", _output),
@@ -196,13 +197,20 @@ def _model(add: Any) -> None:
     add("--from-model", type=path, metavar="FILE", help="draw from a saved model; BIDS_DIR is not read")
 
 
+def _privacy(add: Any) -> None:
+    add("--epsilon", type=float, metavar="E", help="fit the private model, with this guarantee; needs --classes")
+    add("--delta", type=float, metavar="D", help=f"the chance that the guarantee fails (default: {USUAL_DELTA:g})")
+    add("--template", type=path, metavar="FILE", help="a public image like the scans (default: a head in MNI space)")
+
+
 def _orders(add: Any) -> None:
     add(
         "--covariates",
         nargs="+",
         action="extend",
         metavar="COLUMN",
-        help="columns to condition on; COLUMN:numeric or COLUMN:categorical sets the type",
+        help="columns to condition on; COLUMN:numeric or COLUMN:categorical sets the type; with --epsilon, declare "
+        "each as age=50:90 or sex=F,M",
     )
     add("--design", type=path, metavar="FILE", help="a table of the subjects to draw: class and covariates")
     add("--null", action="store_true", help="give every class the same distribution")

@@ -2,19 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from importlib.util import find_spec
-from pathlib import Path
-from typing import Any
 
-import nibabel as nib
 import numpy as np
 from scipy import ndimage
 
 from bids_brainsim.arrays import Array
-from bids_brainsim.errors import MissingInputError
 from bids_brainsim.io.nifti.grid import Grid
-
-Point = tuple[float, float, float]
+from bids_brainsim.io.templates import CAUDATE, PUTAMEN, SKIN_MM, SKULL_MM, Point, ellipsoid_radius, read_icbm, region
 
 # The usual MNI bounding box.
 CENTRE = (0.0, -18.0, 18.0)
@@ -24,14 +18,10 @@ FWHM_PER_SIGMA = 2.3548
 
 # Skull and scalp are laid out at one voxel size, so that they have the same shape at every other.
 OUTLINE_VOXEL_MM = 3.0
-SKULL_MM = 8.0
-SKIN_MM = 14.0
 FACE = (0, 28, -52), (60, 54, 52)
 NECK = (0, -32, -75), (62, 68, 70)
 FACE_AND_NECK_DENSITY = 0.5  # the rest is air and bone
 
-CAUDATE = ((11, 12, -5), (6, 7, 6)), ((13, 14, 5), (7, 9, 10)), ((15, 6, 15), (5, 9, 6)), ((17, -8, 22), (3, 9, 3))
-PUTAMEN = ((21, 11, -4), (6, 7, 8)), ((26, 2, 2), (6, 8, 11)), ((29, -9, 2), (4.5, 9, 9))
 LATERAL_VENTRICLES = (0, -8, 16), (34, 46, 20)
 
 WARP_MM = 1.1
@@ -62,16 +52,9 @@ class Space:
         """x, y and z, shaped to broadcast against a volume."""
         return np.ix_(*(axis.astype(np.float32) for axis in self.axes))
 
-    def ellipsoid_radius(self, centre: Point, radii: Point) -> Array:
-        """0 at the centre of an ellipsoid or of its mirror image in the other hemisphere, and 1 on its surface."""
-        x, y, z = self.coordinates
-        offsets = zip((np.abs(x), y, z), centre, radii, strict=True)
-        return np.sqrt(sum(((position - middle) / radius) ** 2 for position, middle, radius in offsets))
-
     def region(self, *ellipsoids: tuple[Point, Point]) -> Array:
-        """A soft-edged union of (centre, radii) ellipsoids in both hemispheres: 1 inside, 0.5 on the surface."""
-        radius = np.minimum.reduce([self.ellipsoid_radius(*ellipsoid) for ellipsoid in ellipsoids])
-        return np.exp2(-(np.minimum(radius, 2.5) ** 4))
+        """A soft-edged union of (centre, radii) ellipsoids in both hemispheres."""
+        return region(self.coordinates, *ellipsoids)
 
     def lateralization(self, asymmetry: float) -> Array:
         """1 + asymmetry in the right hemisphere and 1 - asymmetry in the left."""
@@ -145,7 +128,10 @@ def load_anatomy(voxel_size: float) -> Anatomy:
     putamen = space.region(*PUTAMEN)
     grey, white = grey + putamen * white, white - putamen * white
     height = _height_above_brain(space)
-    below = [_step((1 - space.ellipsoid_radius(centre, radii)) * min(radii), space) for centre, radii in (FACE, NECK)]
+    below = [
+        _step((1 - ellipsoid_radius(space.coordinates, centre, radii)) * min(radii), space)
+        for centre, radii in (FACE, NECK)
+    ]
     soft_tissue = np.maximum(_step(SKIN_MM - height, space), FACE_AND_NECK_DENSITY * np.maximum(*below))
     fluid = np.clip(_step(SKULL_MM / 2 - height, space) - grey - white, 0, 1)
     ventricles = space.blur(fluid * space.region(LATERAL_VENTRICLES), 16)
@@ -164,16 +150,10 @@ def load_anatomy(voxel_size: float) -> Anatomy:
 
 
 def _read_template(kind: str) -> tuple[Array, Space]:
-    """One of nilearn's bundled maps, from 0 to 1. Importing nilearn itself would take over a second."""
-    nilearn = find_spec("nilearn")
-    name = f"datasets/data/mni_icbm152_{kind}_tal_nlin_sym_09a_converted.nii.gz"
-    if nilearn is None or nilearn.origin is None or not (path := Path(nilearn.origin).parent / name).is_file():
-        raise MissingInputError(f"The phantoms need nilearn's {name}, which is missing. Reinstall nilearn.")
-    image: Any = nib.load(path)
-    volume = np.asarray(image.dataobj, dtype=np.float32)
-    voxel_size = float(image.affine[0, 0])
-    axes = (start + voxel_size * np.arange(n) for start, n in zip(image.affine[:3, 3], image.shape, strict=True))
-    return volume / volume.max(), Space(tuple(axes), voxel_size)
+    volume, affine = read_icbm(kind)
+    voxel_size = float(affine[0, 0])
+    axes = (start + voxel_size * np.arange(n) for start, n in zip(affine[:3, 3], volume.shape, strict=True))
+    return volume, Space(tuple(axes), voxel_size)
 
 
 def _height_above_brain(space: Space) -> Array:

@@ -97,6 +97,15 @@ class Comparison:
         return ScanMatrix(source.matrix, source.threads, source.rows[rows - first])
 
 
+def draws_of(
+    cohort_model: CohortModel, counts: Array, rng: np.random.Generator, threads: int, allocate: Allocate
+) -> tuple[ScanMatrix, Array]:
+    """So many synthetic scans of each class, and their labels."""
+    request = Request(dict(zip(cohort_model.classes, counts.tolist(), strict=True)))
+    matrix = Sampler(cohort_model, int(rng.integers(2**31)), None, request).matrix(threads, allocate)
+    return ScanMatrix(matrix, threads), np.repeat(np.arange(len(counts)), counts)
+
+
 @dataclass(frozen=True)
 class Refitter:
     """Fits the run's model again to some of the real scans, and draws from the result.
@@ -130,9 +139,7 @@ class Refitter:
     ) -> tuple[ScanMatrix, Array, CohortModel]:
         """Synthetic scans, their labels, and the model that drew them."""
         cohort_model = fit_cohort_model(training, self.config.within(len(training)))
-        request, threads = Request(dict(zip(training.classes, counts.tolist(), strict=True))), training.scans.threads
-        matrix = Sampler(cohort_model, int(rng.integers(2**31)), None, request).matrix(threads, self.allocate)
-        return ScanMatrix(matrix, threads), np.repeat(np.arange(len(counts)), counts), cohort_model
+        return *draws_of(cohort_model, counts, rng, training.scans.threads, self.allocate), cohort_model
 
     def pool(self, real: TrainingSet, rows: Array, counts: Array, rng: np.random.Generator) -> GramPool:
         """All of `real`, and synthetic scans from a model fitted to its `rows`."""

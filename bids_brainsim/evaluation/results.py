@@ -6,7 +6,9 @@ from typing import Any, NamedTuple
 
 from bids_brainsim.evaluation.estimates import Metric
 from bids_brainsim.evaluation.verdicts import BY_MEANS, TWO_SIDED, Card, cards
+from bids_brainsim.models.private.guarantee import Guarantee
 
+NOT_PUBLISHED = "A private dataset holds no figure from real scans. Their owner can see these with --internal-report."
 RATIOS = ("variance_ratio", "closest_copy")
 
 
@@ -75,6 +77,8 @@ class Evaluation:
         The number of regions that it compared.
     outdated : bool
         Whether the figures come from a saved model of format version 1, whose weaker attack understates the risk.
+    guarantee : Guarantee or None
+        The private model's ``epsilon`` and ``delta``, and the ``rho`` that they follow from.
     """
 
     figures: dict[str, Metric] = field(default_factory=dict)
@@ -84,6 +88,7 @@ class Evaluation:
     regional: dict[str, Metric] = field(default_factory=dict)
     n_regions: int = 0
     outdated: bool = False
+    guarantee: Guarantee | None = None
 
     @property
     def variance_ratio(self) -> float | None:
@@ -97,8 +102,8 @@ class Evaluation:
 
     @property
     def membership_auc(self) -> float | None:
-        """How well the images tell who was modelled: the worst of all the tests. The ideal is 0.5."""
-        return self._highest(*TWO_SIDED, *BY_MEANS)
+        """How well the images tell who was modelled: the worst of all the tests, or a guarantee's bound on any test."""
+        return self.guarantee.highest_auc if self.guarantee else self._highest(*TWO_SIDED, *BY_MEANS)
 
     @property
     def members_identified(self) -> float | None:
@@ -113,7 +118,12 @@ class Evaluation:
     @property
     def cards(self) -> dict[str, Card]:
         """Each verdict as ``(level, text, certainty, advice)``: with how sure it is, and what to do."""
-        return cards(self.figures, self.regional, self.reason, self.design, self.outdated)
+        return cards(self.figures, self.regional, self.reason, self.design, self.outdated, self.guarantee)
+
+    @property
+    def fidelity(self) -> str:
+        """The verdicts on realism and use, a line each."""
+        return str(self).rpartition("\n")[0]
 
     @property
     def verdicts(self) -> dict[str, Verdict]:

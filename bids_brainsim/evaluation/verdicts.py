@@ -1,10 +1,11 @@
 """From figures to a level and plain words: what was found, how sure that is, and what to do."""
 
 from collections.abc import Iterator, Mapping
-from math import hypot, log
+from math import ceil, hypot, log
 from typing import NamedTuple
 
 from bids_brainsim.evaluation.estimates import Metric
+from bids_brainsim.models.private.guarantee import Guarantee
 
 LEVELS = ("good", "uncertain", "fair", "poor")
 FAULTS = ("fair", "poor")
@@ -19,6 +20,8 @@ VARIANCE_LIMITS = (1.25, 1.5)
 MEMBERSHIP_LIMITS = (0.6, 0.75)
 # The membership tests have six tails between them, so chance reaches this many 95% margins in one run of 20.
 MEMBERSHIP_DOUBT = 1.22
+# A guarantee bounds every test on the most exposed person, so it may be higher: these are epsilon 4 and 8.
+GUARANTEE_LIMITS = (0.75, 0.955)
 COPY_SHORTFALL_LIMITS = (0.5, 0.67)
 ACCURACY_GAP_LIMITS = (0.05, 0.1, 0.2)
 SEPARABILITY_GAP_LIMITS = (0.1, 0.2, 0.3)
@@ -35,6 +38,7 @@ LEAST_SKILL = 0.1
 
 OWN_TERMS = "Use this output only under the source's own terms. For wider sharing, fit with --epsilon."
 _TRY_DEFAULTS = "If you set --model or -L, try the defaults."
+_MORE_DETAIL = "More people, or a higher --epsilon, give more detail."
 _RESTRICT = "Share the images only with those who may see the real scans."
 _SEE_REGIONS = "--internal-report shows which regions."
 _OTHER_FINDINGS = {
@@ -68,17 +72,26 @@ def cards(
     reason: str | None,
     design: Mapping[str, int],
     outdated: bool,
+    guarantee: Guarantee | None,
 ) -> dict[str, Card]:
-    use = _use(figures, regional, design.get("classes", 2), reason or "")
-    if figures:
-        return {"realism": _realism(figures), "use": use, "privacy": _privacy(figures, outdated)}
-    unknown = "Nothing is known either way."
-    look = "Compare some synthetic scans with real ones by eye before you rely on them."
-    return {
-        "realism": Card(NOT_MEASURED, reason or "", unknown, look),
-        "use": use,
-        "privacy": Card(NOT_MEASURED, f"Assume that the risk is high. {OWN_TERMS}", unknown, _RESTRICT),
+    unknown, look = (
+        "Nothing is known either way.",
+        "Compare some synthetic scans with real ones by eye before you rely on them.",
+    )
+    realism = _realism(figures) if figures else Card(NOT_MEASURED, reason or "", unknown, look)
+    if guarantee:
+        privacy = _guaranteed(guarantee)
+    elif figures:
+        privacy = _privacy(figures, outdated)
+    else:
+        privacy = Card(NOT_MEASURED, f"Assume that the risk is high. {OWN_TERMS}", unknown, _RESTRICT)
+    found = {
+        "realism": realism,
+        "use": _use(figures, regional, design.get("classes", 2), reason or ""),
+        "privacy": privacy,
     }
+    remedy = _MORE_DETAIL if guarantee else _TRY_DEFAULTS
+    return {topic: card._replace(advice=card.advice.replace(_TRY_DEFAULTS, remedy)) for topic, card in found.items()}
 
 
 def _level(excess: float, margin: float, good: float, poor: float, worst_case: float | None = None) -> str:
@@ -241,6 +254,20 @@ def _classifier_checks(figures: Mapping[str, Metric], chance: float) -> Iterator
 def _membership_level(metric: Metric) -> str:
     excess, (good, poor) = metric.value - 0.5, (limit - 0.5 for limit in MEMBERSHIP_LIMITS)
     return _level(excess, _margin(metric) * (MEMBERSHIP_DOUBT if excess > good else 1), good, poor)
+
+
+def _guaranteed(guarantee: Guarantee) -> Card:
+    auc = guarantee.highest_auc
+    level = "good" if auc <= GUARANTEE_LIMITS[0] else "fair" if auc <= GUARANTEE_LIMITS[1] else "poor"
+    text = f"The dataset is differentially private ({guarantee}). "
+    if level == "poor":
+        text += "So high an epsilon guarantees little."
+    else:
+        text += f"No observer can tell whether a person was in the cohort with an AUC above {ceil(100 * auc) / 100:.2f} (0.5 is guessing)."
+    advice = (
+        "Show docs/privacy.md to whoever governs the data." if level == "good" else "For wide sharing, lower --epsilon."
+    )
+    return Card(level, text, "This is a proven bound, not a measurement.", advice)
 
 
 def _privacy(figures: Mapping[str, Metric], outdated: bool) -> Card:

@@ -11,6 +11,7 @@ from bids_brainsim.models.config import ModelConfig
 from bids_brainsim.models.covariates.columns import Column
 from bids_brainsim.models.covariates.conditioning import Conditioning, condition
 from bids_brainsim.models.interface import AS_REQUESTED, ComponentChoice, ImageModel
+from bids_brainsim.models.private.guarantee import Guarantee
 from bids_brainsim.models.registry import model_class
 from bids_brainsim.models.training import Screening, TrainingSet
 from bids_brainsim.numerics.geometry import Geometry
@@ -57,6 +58,11 @@ class CohortModel:
     def columns(self) -> tuple[Column, ...]:
         """The covariates."""
         return self.conditioning.distribution.columns if self.conditioning else ()
+
+    @property
+    def guarantee(self) -> Guarantee | None:
+        """Only the private model has one. Its class sizes are then noisy."""
+        return getattr(self.model, "guarantee", None)
 
     @cached_property
     def digest(self) -> str:

@@ -12,6 +12,7 @@ CLASSES = {
     "mvn": "bids_brainsim.models.paper.model:MultivariateNormalModel",
     "kde": "bids_brainsim.models.paper.model:KernelDensityModel",
     "gaussian": "bids_brainsim.models.paper.model:IndependentNormalModel",
+    "private": "bids_brainsim.models.private.model:PrivateModel",
 }
 MODELS = tuple(CLASSES)
 

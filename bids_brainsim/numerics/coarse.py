@@ -42,19 +42,24 @@ class Midline:
     def __init__(self, grid: CoarseGrid, weights: Array) -> None:
         self._grid, volume = grid, grid.reduce(weights)
         self._centres = [_centre(volume, axis) for axis in range(3)]
-        self._axis = min(
+        self.axis = min(
             range(3), key=lambda axis: (volume.shape[axis] == 1, np.abs(volume - self._across(volume, axis)).sum())
         )
 
     def mirrored(self, volume: Array) -> Array:
         """A volume of the coarse grid, as seen in the mirror."""
-        return self._across(volume, self._axis)
+        return self._across(volume, self.axis)
+
+    @property
+    def position(self) -> float:
+        """Along its `axis`, in millimetres from the face of the box."""
+        return float((self._centres[self.axis] + 0.5) * self._grid.spacing[self.axis])
 
     def distances(self) -> Array:
         """Each voxel's signed distance from the plane, in millimetres."""
-        box, axis = self._grid.box, self._axis
+        box, axis = self._grid.box, self.axis
         positions = (np.nonzero(box.mask)[axis] + 0.5) * box.spacing[axis]
-        return (positions - (self._centres[axis] + 0.5) * self._grid.spacing[axis]).astype(np.float32)
+        return (positions - self.position).astype(np.float32)
 
     def _across(self, volume: Array, axis: int) -> Array:
         points = np.arange(volume.shape[axis])

@@ -7,7 +7,7 @@ from bids_brainsim.io.files import write_json
 from bids_brainsim.report.methods import methods_of
 from bids_brainsim.report.run_info import RunInfo
 from bids_brainsim.report.statement import statement
-from bids_brainsim.report.wording import CAUTION, LEFT_OUT, class_rows, counted, escaped, summary_of
+from bids_brainsim.report.wording import LEFT_OUT, caution, class_rows, counted, escaped, summary_of
 
 
 def write_documents(root: Path, run_info: RunInfo) -> None:
@@ -39,7 +39,7 @@ def readme(run_info: RunInfo) -> str:
         "",
         escaped(" ".join([opening, *run_info.notes])),
         "",
-        f"**{CAUTION}**",
+        f"**{caution(run_info)}**",
         "",
         "## Verdict",
         "",

@@ -8,7 +8,7 @@ from bids_brainsim.evaluation.verdicts import BY_MEANS, TWO_SIDED
 from bids_brainsim.models.fitted import CohortModel
 from bids_brainsim.models.interface import Reference
 from bids_brainsim.report.run_info import RunInfo
-from bids_brainsim.report.wording import SOFTWARE, by_class, counted, escaped, grid_of, images_of
+from bids_brainsim.report.wording import SOFTWARE, about, by_class, counted, escaped, grid_of, images_of
 
 _NORMALIZATIONS = {
     "max": "Each image was divided by the mean of its top 3% of voxels.",
@@ -95,8 +95,11 @@ def methods_of(run_info: RunInfo) -> Methods:
         *run_info.left_out,
         *_drawing(run_info),
         *run_info.notes,
-        *_audit(run_info.evaluation),
-        *_regional_audit(run_info.evaluation),
+        *(
+            ()
+            if run_info.evaluation.guarantee
+            else (*_audit(run_info.evaluation), *_regional_audit(run_info.evaluation))
+        ),
         *_experiments(run_info.evaluation),
     ]
     paragraph = " ".join(sentences)
@@ -113,8 +116,8 @@ def _source(run_info: RunInfo) -> Iterator[str]:
     sizes = by_class(cohort_model.sizes.items())
     classes = f"{len(cohort_model.classes)} classes ({sizes})" if len(cohort_model.classes) > 1 else "one class"
     yield (
-        f"The source was {sum(cohort_model.class_sizes):,} registered {images_of(run_info)} in {classes}, on a grid of "
-        f"{grid_of(run_info)}; {counted(cohort_model.n_voxels, 'voxel')} were modelled."
+        f"The source was {about(run_info)}{sum(cohort_model.class_sizes):,} registered {images_of(run_info)} in "
+        f"{classes}, on a grid of {grid_of(run_info)}; {counted(cohort_model.n_voxels, 'voxel')} were modelled."
     )
     yield _NORMALIZATIONS[run_info.kind.normalization]
 
@@ -123,10 +126,14 @@ def _model(cohort_model: CohortModel) -> Iterator[str]:
     config = cohort_model.config
     if config.standardize:
         yield "Voxels were scaled to unit variance for the decomposition."
-    yield (
-        f"The {config.model} model was fitted, with L = {counted(cohort_model.n_components, 'eigenbrain')} from "
-        f"{_DECOMPOSITIONS[config.decomposition]}."
-    )
+    eigenbrains = f"L = {counted(cohort_model.n_components, 'eigenbrain')}"
+    if cohort_model.guarantee:
+        yield (
+            f"The private model was fitted, with {eigenbrains}, under differential privacy for each person "
+            f"({cohort_model.guarantee}). The class sizes above include its noise."
+        )
+    else:
+        yield f"The {config.model} model was fitted, with {eigenbrains} from {_DECOMPOSITIONS[config.decomposition]}."
     yield cohort_model.rule_sentence
     yield cohort_model.model.methods
 

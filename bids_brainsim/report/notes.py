@@ -15,7 +15,8 @@ def notes_on(sampler: Sampler, from_saved: bool) -> tuple[str, ...]:
 def _sentences(sampler: Sampler, from_saved: bool) -> Iterator[str]:
     request, columns = sampler.request, sampler.cohort_model.columns
     if from_saved:
-        yield "The model was loaded from a file, with the audit figures of the run that fitted it."
+        audited = "" if sampler.cohort_model.guarantee else ", with the audit figures of the run that fitted it"
+        yield f"The model was loaded from a file{audited}."
     if columns:
         names = listing((column.name for column in columns), len(columns))
         yield f"Images were conditioned on covariates ({names}), whose linear effects were tested and denoised."

@@ -57,6 +57,8 @@ def rows_by_topic(evaluation: Evaluation) -> dict[str, list[Row]]:
     topics: dict[str, list[Row]] = {}
     definitions = (REGIONAL_METRICS if evaluation.regional else {}) | (METRICS if evaluation.figures else {})
     for name, definition in definitions.items():
+        if definition.topic == "privacy" and evaluation.guarantee:
+            continue
         metric, (low, high) = (evaluation.figures | evaluation.regional).get(name), definition.bounds
         if not isfinite(low):
             low = min(0, metric.low, metric.real_low) if metric else 0

@@ -1,9 +1,12 @@
 """The dataset's privacy statement: one page in plain words, for a data-protection officer."""
 
 from collections.abc import Iterator
+from math import ceil, exp
 
 from bids_brainsim.evaluation.results import Evaluation
 from bids_brainsim.evaluation.verdicts import OWN_TERMS
+from bids_brainsim.models.covariates.columns import Column, written
+from bids_brainsim.models.private.guarantee import Guarantee
 from bids_brainsim.report.run_info import RunInfo
 from bids_brainsim.report.wording import SOFTWARE, counted, escaped, images_of
 
@@ -19,13 +22,76 @@ def statement(run_info: RunInfo) -> str:
         f"This dataset holds {subjects}, drawn by {SOFTWARE} from a statistical model of real people's "
         f"{escaped(images_of(run_info))}. No image is a scan of a person, but the dataset is **not anonymous**.",
     ]
-    for heading, paragraphs in _without_guarantee(run_info).items():
+    guarantee = run_info.cohort_model.guarantee
+    for heading, paragraphs in (
+        _with_guarantee(run_info, guarantee) if guarantee else _without_guarantee(run_info)
+    ).items():
         blocks += [f"## {heading}", *paragraphs]
     return "\n\n".join(blocks) + "\n"
 
 
 def _bullets(*items: str) -> str:
     return "\n".join(f"- {item}" for item in items)
+
+
+def _with_guarantee(run_info: RunInfo, guarantee: Guarantee) -> Sections:
+    model = run_info.cohort_model
+    covariates = "; ".join(map(_declared, model.columns))
+    return {
+        "What is guaranteed": [
+            f"**Differential privacy for each person, with {guarantee}.** Had any one person been left out, with all "
+            "their scans and table entries, the dataset would have been almost as likely to come out as it did. This "
+            "holds for the most unusual person too, and whatever else an observer knows, now or later.",
+            "It covers every file here, and the saved model. Each person's part in every total was limited, and random "
+            "noise was added, by the OpenDP library. The published seed does not give that noise away. Any number of "
+            "further subjects can be drawn from the saved model, at no further cost.",
+        ],
+        "What that means for an observer": [_bullets(*_odds(guarantee))],
+        "What was treated as public": [
+            _bullets(
+                "The images' grid, the template, any mask or reference region, and the run's options.",
+                f"The names of the classes: {escaped(', '.join(model.classes))}.",
+                *([f"The covariates' declared ranges and levels: {escaped(covariates)}."] if covariates else []),
+                "Any design table, planted effect and description that the owner gave.",
+            ),
+            "The owner must confirm that none of these was derived from the cohort. Everything else, the class "
+            "sizes and the kind of scan included, was measured with noise.",
+        ],
+        "What is not covered": [
+            _bullets(
+                "Findings about groups, such as where a disease lowers uptake. Showing those is the dataset's purpose.",
+                "Other releases from the same people. Every further fit adds its epsilon to this one.",
+                "People who count more than once: one person under two ids, or close relatives.",
+                "That the run finished, which shows that the files could be read and that no class was tiny.",
+                "The internal report, the work folder and the terminal's messages. They are the owner's, and so is any "
+                "choice between fits that was made by looking at them.",
+            )
+        ],
+        "Terms of use": [
+            "Whether this guarantee is enough, and on what terms the dataset is shared, is for whoever governs the "
+            "real data to decide. This page is not legal advice."
+        ],
+    }
+
+
+def _declared(column: Column) -> str:
+    return f"{column.name} {', '.join(column.levels) or f'{written(column.low)} to {written(column.high)}'}"
+
+
+def _odds(guarantee: Guarantee) -> Iterator[str]:
+    if guarantee.highest_auc >= 1:
+        yield "**So high an epsilon guarantees little.** It does not rule out that an observer identifies a member."
+        return
+    yield (
+        "Given two people, of whom one was in the cohort, no observer picks the right one more than "
+        f"{ceil(guarantee.highest_auc * 100)} times in 100. Guessing gives 50."
+    )
+    yield (
+        f"An observer's odds that someone took part grow at most {exp(guarantee.epsilon):,.1f}-fold. One who "
+        f"thought it 1% likely can come to {guarantee.highest_belief(0.01):.1%} at most, and one who thought it 50% "
+        f"likely to {guarantee.highest_belief(0.5):.1%}. Usually they learn far less."
+    )
+    yield f"That last limit may fail with a chance of about 1 in {1 / guarantee.delta:,.0f}, which is delta."
 
 
 def _without_guarantee(run_info: RunInfo) -> Sections:

@@ -8,9 +8,13 @@ from bids_brainsim.report.run_info import RunInfo
 from bids_brainsim.version import __version__
 
 SOFTWARE = f"{APP} {__version__}"
-CAUTION = (
+_CAUTION = (
     "No image here is a scan of a person, but the dataset is not anonymous: it may reveal who was in the source "
     "cohort. That cohort's data-use agreement may still apply."
+)
+_PRIVATE_CAUTION = (
+    "No image here is a scan of a person. Differential privacy limits what the dataset reveals about any one person, "
+    "but it is not anonymous: docs/privacy.md says what is covered."
 )
 LEFT_OUT = "What was left out, filled in or weakened"
 # Near the start of an internal report, by which a later run knows that it may replace the file.
@@ -31,6 +35,15 @@ def counted(number: int, noun: str) -> str:
 
 def by_class(counts: Iterable[tuple[str, int]]) -> str:
     return "; ".join(f"{name}: {count:,}" for name, count in counts)
+
+
+def caution(run_info: RunInfo) -> str:
+    return _PRIVATE_CAUTION if run_info.cohort_model.guarantee else _CAUTION
+
+
+def about(run_info: RunInfo) -> str:
+    """What goes before a number of real scans, which the private model knows only with noise."""
+    return "about " if run_info.cohort_model.guarantee else ""
 
 
 def images_of(run_info: RunInfo) -> str:
@@ -56,13 +69,17 @@ def summary_of(run_info: RunInfo) -> dict[str, str]:
         "Grid": grid_of(run_info),
         "Units": run_info.kind.units,
         "Model": cohort_model.config.model,
+        **({"Guarantee": str(cohort_model.guarantee)} if cohort_model.guarantee else {}),
         "Eigenbrains": f"L = {cohort_model.n_components} ({cohort_model.choice.rule})",
         "Seed": str(run_info.seed),
         "Software": SOFTWARE,
     }
 
 
-def class_rows(run_info: RunInfo) -> list[tuple[str, int, int]]:
+def class_rows(run_info: RunInfo) -> list[tuple[str, int, str]]:
     """Each class, its synthetic subjects and its real scans."""
     real = run_info.cohort_model.sizes
-    return [(name, run_info.counts.get(name, 0), real.get(name, 0)) for name in {**real, **run_info.counts}]
+    return [
+        (name, run_info.counts.get(name, 0), f"{about(run_info)}{real.get(name, 0)}")
+        for name in {**real, **run_info.counts}
+    ]

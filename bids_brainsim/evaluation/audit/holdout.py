@@ -12,14 +12,16 @@ from bids_brainsim.evaluation.audit.privacy import privacy
 from bids_brainsim.evaluation.audit.realism import realism
 from bids_brainsim.evaluation.audit.reference import Reference
 from bids_brainsim.evaluation.audit.use import use
-from bids_brainsim.evaluation.comparison import Comparison, GramPool, Refitter
+from bids_brainsim.evaluation.comparison import Comparison, GramPool, Refitter, draws_of
 from bids_brainsim.evaluation.estimates import Measured, Metric
 from bids_brainsim.evaluation.results import METRICS, RATIOS, Evaluation
 from bids_brainsim.evaluation.verdicts import TWO_SIDED
+from bids_brainsim.models.fitted import CohortModel
 from bids_brainsim.models.training import FEWEST_PEOPLE, TrainingSet
 from bids_brainsim.numerics.folds import assign_folds
 from bids_brainsim.numerics.statistics import count_people
 from bids_brainsim.progress import track
+from bids_brainsim.sampling.sampler import Allocate
 
 # Unseen people are halved into outsiders and a reference, and each half needs a few.
 FEWEST_UNSEEN = 8
@@ -78,6 +80,17 @@ def _audit_split(
     return measure(comparison, attack, rng), design_of(comparison) | {"L": refit.n_components}
 
 
+def without_refit(real: TrainingSet, model: CohortModel, allocate: Allocate, rng: np.random.Generator) -> Evaluation:
+    """The realism and use of a model that hardly depends on anyone, with half of its own people as the unseen."""
+    members, unseen = hold_outs(real, 1, rng)[0]
+    if count_people(real.people[unseen]) < FEWEST_UNSEEN:
+        return Evaluation(reason=f"It takes {2 * FEWEST_UNSEEN} people.")
+    counts = np.ceil(np.clip(len(members), *SYNTHETIC_SCANS) * real.class_sizes / len(real)).astype(int)
+    scans, labels = draws_of(model, counts, rng, real.scans.threads, allocate)
+    comparison = Comparison(real, scans, GramPool.from_voxels(real, scans, labels), members, *halves(real, unseen, rng))
+    return Evaluation(summarize([_fidelity(comparison, rng)]), design=design_of(comparison))
+
+
 def hold_outs(real: TrainingSet, n_splits: int, rng: np.random.Generator) -> list[tuple[Array, Array]]:
     """The rows of half the people, with enough of each class to fit it; and the rest.
 
@@ -102,9 +115,13 @@ def halves(real: TrainingSet, rows: Array, rng: np.random.Generator) -> tuple[Ar
 
 
 def measure(comparison: Comparison, attack: MeanAttack, rng: np.random.Generator) -> dict[str, Measured]:
+    return _fidelity(comparison, rng) | privacy(comparison, attack)
+
+
+def _fidelity(comparison: Comparison, rng: np.random.Generator) -> dict[str, Measured]:
     real = comparison.real
     reference = Reference(real.scans.subset(comparison.reference[:MOST_REFERENCE]), real.geometry)
-    return realism(comparison, reference, rng) | use(comparison, rng) | privacy(comparison, attack)
+    return realism(comparison, reference, rng) | use(comparison, rng)
 
 
 def summarize(repeats: Sequence[dict[str, Measured]]) -> dict[str, Metric]:

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from bids_brainsim.errors import DataError
@@ -65,6 +65,14 @@ def image_type_of(
         units,
         class_column,
     )
+
+
+def own_image_type(scan: Scan, sidecar: Mapping[str, Any], query: Query, class_column: str) -> ImageType:
+    """What one scan is, whatever the others are. It keeps to what a cohort's scans usually agree on."""
+    typed = {"tracer": query.tracer_label, "space": query.space}
+    entities = {name: value for name, value in scan.entities.items() if not typed.get(name)}
+    kind = image_type_of([replace(scan, entities=entities)], [sidecar], query, class_column)
+    return replace(kind, metadata={"Modality": "NM"} if kind.metadata.get("Modality") == "NM" else {})
 
 
 def _suffix(named: str | None, option: str | None, modality: object) -> str:

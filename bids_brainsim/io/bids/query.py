@@ -12,7 +12,10 @@ NORMALIZATIONS = ("auto", "max", "mean", "reference", "none")
 
 @dataclass(frozen=True)
 class Query:
-    """Masks are paths or images, and `layout` is the user's own BIDSLayout of `bids_dir`."""
+    """Masks are paths or images, and `layout` is the user's own BIDSLayout of `bids_dir`.
+
+    A `private` query prepares each scan by itself, and takes from the data nothing that the user can declare.
+    """
 
     bids_dir: Path
     participant_label: tuple[str, ...] = ()
@@ -32,6 +35,7 @@ class Query:
     frames: tuple[float, float] | None = None
     skip_bids_validation: bool = False
     layout: Any = None
+    private: bool = False
 
     def __post_init__(self) -> None:
         if self.min_class_size < 3:
@@ -42,5 +46,9 @@ class Query:
             raise UsageError("--normalization reference and --reference-mask FILE go together. Give both or neither.")
         if self.frames and not (isfinite(self.frames[1] - self.frames[0]) and self.frames[0] < self.frames[1]):
             raise UsageError("--frames takes a start and a later end, in seconds.")
+        if self.private and not self.classes and (self.label_column or "").casefold() != "none":
+            raise UsageError(
+                "--epsilon publishes the classes' names, so give them: --classes A B, or --label-column none."
+            )
         if self.suffix is not None and not (self.suffix.isascii() and self.suffix.isalnum()):
             raise UsageError(f"--suffix takes letters and digits, such as pet, not {self.suffix!r}.")

@@ -13,14 +13,16 @@ from bids_brainsim.io.bids import choosing, classes, finding, frames, records
 from bids_brainsim.io.bids.covariates import covariate_keys, covariates_of
 from bids_brainsim.io.bids.decay import Decay
 from bids_brainsim.io.bids.finding import Scan
-from bids_brainsim.io.bids.image_type import ImageType, image_type_of
+from bids_brainsim.io.bids.image_type import ImageType, image_type_of, own_image_type
 from bids_brainsim.io.bids.query import Query
 from bids_brainsim.io.bids.sidecars import Sidecars
 from bids_brainsim.io.nifti.grid import Grid, commonest_grid
 from bids_brainsim.io.nifti.reading import ImageFile, open_image
 from bids_brainsim.io.nifti.sources import read_mask, reorientation
 from bids_brainsim.io.tables import ids
+from bids_brainsim.io.tables.reading import column_key
 from bids_brainsim.models.covariates.columns import CovariateTable
+from bids_brainsim.models.private.declarations import declared_column, declared_table
 from bids_brainsim.progress import log
 
 if TYPE_CHECKING:
@@ -33,12 +35,16 @@ _NO_GRID = Grid((1, 1, 1), np.eye(4))
 
 @dataclass(frozen=True, eq=False)
 class CheckedScan:
-    """A scan whose header is in order: how to weigh its frames, decay included, and turn it onto the cohort's grid."""
+    """A scan whose header is in order: how to weigh its frames, decay included, and turn it onto the cohort's grid.
+
+    Its `kind` is the cohort's, unless the query is private.
+    """
 
     scan: Scan
     file: ImageFile
     weights: tuple[float, ...]
     orientation: Array
+    kind: ImageType
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,7 +85,7 @@ def select(query: Query, with_classes: bool = True, layout: "BIDSLayout | None" 
         refuse_unusable([str(fault) for fault in faults.values()])
     grid = commonest_grid([file.grid for file, _ in opened.values()])
     kind = image_type_of(list(opened), [sidecar for _, sidecar in opened.values()], query, class_column)
-    readable, misfits = _fitted(opened, grid, kind, query.frames)
+    readable, misfits = _fitted(opened, grid, kind, query)
     faults |= misfits
     # Damaged files wait, to be reported with those that only reading the voxels will find.
     if with_classes and any(type(fault) is DataError for fault in faults.values()):
@@ -122,11 +128,15 @@ def _scans(
     where = tables[0].path if len(tables) == 1 else source
     columns = {key: name for table in reversed(tables) for key, name in table.columns.items()}
     column = None if one_class else classes.class_column(columns, query.label_column, where)
-    keys = covariate_keys(query.covariates, columns, column, where)
+    names = [declared_column(text).name for text in query.covariates] if query.private else query.covariates
+    keys = covariate_keys(names, columns, column, where)
     if not listed:
         scans = records.joined(scans, tables, [*filter(None, [column]), *keys], query.participant_label)
     name = columns[column] if column else classes.unused_class_column(keys)
     scans = classes.labelled(scans, column, query)
+    if keys and query.private:
+        declared = {column_key(name): text for name, text in zip(names, query.covariates, strict=True)}
+        return scans, name, declared_table({declared[key]: [scan.cells[key] for scan in scans] for key in keys}, True)
     return scans, name, covariates_of(scans, keys, source, [table.path for table in tables]) if keys else None
 
 
@@ -140,21 +150,24 @@ def _fitted(
     opened: Mapping[Scan, tuple[ImageFile, Mapping[str, Any]]],
     grid: Grid,
     kind: ImageType,
-    wanted: frames.Window | None,
+    query: Query,
 ) -> tuple[list[CheckedScan], dict[Scan, BrainSimError]]:
     """The scans that fit the cohort's grid and frame times, and what is wrong with the others."""
-    readable = []
+    readable, wanted = [], query.frames
     windows: dict[str, frames.Window] = {}
     misfits: dict[Scan, BrainSimError] = {}
     decay, corrected = Decay({scan: sidecar for scan, (_, sidecar) in opened.items()}, kind), []
     for scan, (file, sidecar) in opened.items():
         name = str(scan.path)
+        if query.private:
+            kind = own_image_type(scan, sidecar, query, kind.class_column)
+            decay = Decay({scan: sidecar}, kind)
         try:
             weights, window = frames.averaging(name, file.n_frames, sidecar, wanted)
             if (factors := decay.factors(scan, file.n_frames)) is not None:
                 weights = tuple((factors * weights).tolist())
                 corrected.append(scan.path.name)
-            readable.append(CheckedScan(scan, file, weights, reorientation(name, file.grid, grid)))
+            readable.append(CheckedScan(scan, file, weights, reorientation(name, file.grid, grid), kind))
             windows |= {name: window} if window else {}
         except BrainSimError as error:
             misfits[scan] = error

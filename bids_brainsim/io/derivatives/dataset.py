@@ -155,6 +155,8 @@ class Derivatives:
             "components": config.n_components,
             "decomposition": config.decomposition,
             "standardize": config.standardize,
+            "epsilon": config.epsilon,
+            "delta": config.delta,
             "covariates": [column.name for column in self.cohort_model.columns],
             "n_subjects": request.counts,
             "design_given": request.design is not None,
@@ -197,7 +199,7 @@ class Derivatives:
     @cached_property
     def _common_sidecar(self) -> dict[str, Any]:
         sizes = " x ".join(f"{size:g}" for size in self.grid.voxel_sizes.round(3))
-        first = self._sidecar_template.replace("sub-*", self.participant(0))
+        config, first = self.cohort_model.config, self._sidecar_template.replace("sub-*", self.participant(0))
         return {
             "Description": "A synthetic image, drawn from a model of a cohort. It is not a scan of any person.",
             **self.kind.metadata,
@@ -208,11 +210,14 @@ class Derivatives:
             "SpatialReference": spatial_reference(self.kind, first.replace(".json", ".nii.gz")),
             "Units": self.kind.units,
             "Synthetic": True,
-            "Model": self.cohort_model.config.model,
+            "Model": config.model,
             "L": self.cohort_model.n_components,
             "Seed": self.sampler.seed,
-            "Decomposition": self.cohort_model.config.decomposition,
-            "Standardized": self.cohort_model.config.standardize,
+            **(
+                {"Epsilon": config.epsilon, "Delta": config.delta}
+                if config.epsilon
+                else {"Decomposition": config.decomposition, "Standardized": config.standardize}
+            ),
             "Covariates": [column.name for column in self.cohort_model.columns],
             "Null": self.sampler.request.null,
             "Effects": self._effects,

@@ -28,12 +28,16 @@ def spatial_reference(kind: ImageType, image: str) -> str:
     return kind.metadata.get("SpatialReference") or known or f"bids::{image}"
 
 
+def is_adult_mni(space: str) -> bool:
+    return bool(_ADULT_MNI.fullmatch(space))
+
+
 def is_skull_stripped(kind: ImageType, modelled: Array, grid: Grid) -> bool:
     """Whether non-brain voxels are zero. `modelled` marks the voxels that are not, as (x, y, z).
 
     The source's word counts unless those voxels contradict it. Without it, they tell only in an adult MNI space.
     """
-    in_mni = bool(_ADULT_MNI.fullmatch(kind.entities.get("space", "")))
+    in_mni = is_adult_mni(kind.entities.get("space", ""))
     litres = modelled.sum() * grid.voxel_sizes.prod() / 1e6
     if modelled.all() or (in_mni and litres > LEAST_HEAD_LITRES):
         return False

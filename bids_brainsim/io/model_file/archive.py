@@ -135,6 +135,7 @@ class SavedModel:
             regional,
             audit["n_regions"],
             audit["outdated"],
+            cohort_model.guarantee,
         )
         return cls(cohort_model, labels, grid, blank, kind, evaluation)
 

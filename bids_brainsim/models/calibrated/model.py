@@ -126,7 +126,7 @@ class CalibratedModel(ImageModel):
             class_share=round(effects.share, 2) if len(effects.evidence) else None,
             n_outlying=n_outlying,
         )
-        return model._keeping_variance(training.scans.threads) if bounds.nonnegative else model, structure.choice
+        return model.keeping_variance(training.scans.threads) if bounds.nonnegative else model, structure.choice
 
     @classmethod
     def working_bytes(cls, n_grid_voxels: int) -> int:
@@ -209,7 +209,7 @@ class CalibratedModel(ImageModel):
         values[: len(self.mixing)] = values[: len(self.mixing)] @ self.mixing
         return values
 
-    def _keeping_variance(self, threads: int) -> Self:
+    def keeping_variance(self, threads: int) -> Self:
         def trial(number: int) -> tuple[Array, Array]:
             return next(self._parts(np.array([number % len(self.weights)]), [np.random.default_rng(number)], None))[:2]
 

@@ -35,6 +35,10 @@ class LevelBands:
         cycles = np.maximum(dct.radial * self.longest_mm, 1)
         return np.rint(np.log(cycles) / np.log(max(cycles.max(), 2)) * (self.n_shells - 1)).astype(np.intp)
 
+    def position(self, shells: Array) -> Array:
+        """Where shells lie among the bands, which peak at the whole numbers."""
+        return np.interp(shells / (self.n_shells - 1), self.edges, (0, self.n_levels - 1))
+
 
 # Those of new fits.
 LEVEL_BANDS = LevelBands()
@@ -46,7 +50,7 @@ class Levels:
     def __init__(self, geometry: Geometry, bands: LevelBands) -> None:
         self._bands, self._dct = bands, DCT(geometry, bands.shortest_mm)
         self._shells, self._n_voxels = bands.shells_of(self._dct), self._dct.box.mask.size
-        position = np.interp(np.arange(bands.n_shells) / (bands.n_shells - 1), bands.edges, (0, bands.n_levels - 1))
+        position = bands.position(np.arange(bands.n_shells))
         # (levels, shells): triangular windows, which sum to one in each shell.
         self._windows = np.maximum(1 - np.abs(position - np.arange(bands.n_levels)[:, None]), 0)
 

@@ -187,10 +187,10 @@ def _tuned(texture: Texture, target: Array, real: Array, meter: _TextureMeter, a
     # Part of the spread in the tails is chance, which the fields supply by themselves.
     response = np.sqrt(np.maximum(1 - own.var(0, ddof=1) / (real.var(0) + 1e-12), 0))
     response[0] *= np.exp(-PATCH_SKEW_DAMPING * max(texture.centre[-1], 0))
-    return replace(_band_limited(texture), response=response)
+    return replace(band_limited(texture), response=response)
 
 
-def _band_limited(texture: Texture) -> Texture:
+def band_limited(texture: Texture) -> Texture:
     """Without the finest cosines, if the noise hardly uses them. Drawing is then several times faster."""
     power = np.square(texture.amplitudes, dtype=float)
     for shortest in (16.0, 12.0, 10.0, 8.0, 7.0, 6.0, 5.0, 4.0, 3.0):

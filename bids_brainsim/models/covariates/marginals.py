@@ -63,7 +63,7 @@ def fit_numbers(
             stated = own[rows] if rows.any() else everyone
             means[label, number] = stated.mean()
             quantiles[label, number] = _quantiles(stated, spikes[number], limits, column.spacing) - stated.mean()
-    roots = map(_root, _correlations(values, labels, n_classes))
+    roots = map(correlation_root, _correlations(values, labels, n_classes))
     return means, tuple(Copula(own, root) for own, root in zip(quantiles, roots, strict=True))
 
 
@@ -158,7 +158,7 @@ def _correlations(values: Array, labels: Array, n_classes: int) -> Array:
     return np.clip((sums + EQUAL_SAY * pooled) / (weights + EQUAL_SAY), -1, 1)
 
 
-def _root(correlation: Array) -> Array:
+def correlation_root(correlation: Array) -> Array:
     """Correlations from different rows need not fit together, so the nearest ones that do are taken."""
     np.fill_diagonal(correlation, 1)
     variances, axes = np.linalg.eigh(correlation)
