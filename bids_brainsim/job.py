@@ -137,7 +137,7 @@ def audited_simulator(settings: Settings) -> BrainSimulator:
             if kept:
                 kept[key] = simulator.evaluation_, simulator.report_maps_
     if simulator.cohort_model_.guarantee and settings.evaluate != "none":
-        log.info("Against the real scans, for their owner only:\n%s", simulator.evaluation_.fidelity)
+        log.info("Against the real scans, for their owner only:\n%s", simulator.evaluation_.lines("realism", "use"))
     if settings.destination.internal_report:
         write_internal_report(simulator, settings.order, settings.destination)
     return simulator

@@ -121,11 +121,6 @@ class Evaluation:
         return cards(self.figures, self.regional, self.reason, self.design, self.outdated, self.guarantee)
 
     @property
-    def fidelity(self) -> str:
-        """The verdicts on realism and use, a line each."""
-        return str(self).rpartition("\n")[0]
-
-    @property
     def verdicts(self) -> dict[str, Verdict]:
         """A ``(level, text)`` pair for each of ``realism``, ``use`` and ``privacy``."""
         return {topic: Verdict(card.level, card.text) for topic, card in self.cards.items()}
@@ -149,7 +144,11 @@ class Evaluation:
         }
 
     def __str__(self) -> str:
-        return "\n".join(f"{topic.capitalize()}: {level}. {text}" for topic, (level, text) in self.verdicts.items())
+        return self.lines("privacy") if self.reason == NOT_PUBLISHED else self.lines(*self.verdicts)
+
+    def lines(self, *topics: str) -> str:
+        """The verdicts on these topics, a line each."""
+        return "\n".join("{}: {}. {}".format(topic.capitalize(), *self.verdicts[topic]) for topic in topics)
 
     def _highest(self, *names: str) -> float | None:
         return max((self.figures[name].value for name in names if name in self.figures), default=None)

@@ -263,7 +263,8 @@ def _guaranteed(guarantee: Guarantee) -> Card:
     if level == "poor":
         text += "So high an epsilon guarantees little."
     else:
-        text += f"No observer can tell whether a person was in the cohort with an AUC above {ceil(100 * auc) / 100:.2f} (0.5 is guessing)."
+        text += "No observer can tell whether a person was in the cohort with an AUC above "
+        text += f"{ceil(100 * auc) / 100:.2f} (0.5 is guessing)."
     advice = (
         "Show docs/privacy.md to whoever governs the data." if level == "good" else "For wide sharing, lower --epsilon."
     )
