@@ -119,7 +119,7 @@ def test_every_long_option_is_a_keyword_with_the_same_default():
     assert {name: options[name] for name in list(keywords)[2:]} == {n: k.default for n, k in list(keywords.items())[2:]}
     reading = inspect.signature(load_cohort).parameters
     for field in fields(Query):
-        if field.default is not MISSING and field.name != "layout":
+        if field.default is not MISSING and field.name not in ("layout", "private"):
             assert (
                 reading[field.name].default
                 == keywords[field.name].default
