@@ -14,6 +14,7 @@ import numpy as np
 from scipy import ndimage
 
 from bids_brainsim.cli.main import main
+from bids_brainsim.models.registry import MODELS
 
 SHAPE = (12, 14, 10)
 AFFINE = np.array([[-8.0, 0, 0, 44], [0, 8, 0, -60], [0, 0, 8, -30], [0, 0, 0, 1]])
@@ -21,6 +22,8 @@ LABELS = ["AD", "NOR"] * 6
 NAME = "trc-FDG_space-MNI152NLin6Asym_desc-preproc_pet"
 SIDECAR = {"Units": "Bq/mL", "TracerName": "FDG", "TracerRadionuclide": "F18"}
 COMMAND = [sys.executable, "-m", "bids_brainsim"]
+# The private model needs a large cohort and never fits the same way twice, so it has tests of its own.
+REPEATABLE_MODELS = [model for model in MODELS if model != "private"]
 # The quickest repeatable run, for tests of everything but the models and the evaluation.
 QUICK = ["--model", "mvn", "-L", "3", "--seed", "0", "--evaluate", "none"]
 

@@ -18,12 +18,20 @@ from orders_support import (
     people,
     write_table,
 )
-from support import images_in, participants, refusal, sidecars_in, snapshot, synthesize, validator_issues
+from support import (
+    REPEATABLE_MODELS,
+    images_in,
+    participants,
+    refusal,
+    sidecars_in,
+    snapshot,
+    synthesize,
+    validator_issues,
+)
 
 from bids_brainsim import BrainSimError, BrainSimulator, load_cohort
 from bids_brainsim.models.covariates.distribution import CovariateDistribution
 from bids_brainsim.models.covariates.inference import covariate_table
-from bids_brainsim.models.registry import MODELS
 from bids_brainsim.settings import Order
 
 THREE = ["--covariates", "age", "sex", "site"]
@@ -58,7 +66,7 @@ def table_of(**cells):
     return covariate_table(text, ["AD", "NOR"] * (n // 2), [f"person {number}" for number in range(n)])
 
 
-@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("model", REPEATABLE_MODELS)
 def test_effects_are_recovered_and_variance_is_not_counted_twice(real, model):
     scans, labels, covariates = real
     simulator = fitted(model, scans, labels, {name: covariates[name] for name in ("age", "site")}, 5)
@@ -128,7 +136,7 @@ def test_types(name, cells, levels):
     assert table_of(**{name: cells}).columns[0].levels == levels
 
 
-@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("model", REPEATABLE_MODELS)
 def test_a_subject_does_not_depend_on_how_many_are_drawn(model):
     simulator = fitted(model, *cohort(24))
     for null in (False, True):

@@ -3,13 +3,12 @@
 import numpy as np
 import pytest
 from orders_support import cohort, fitted
-from support import sidecars_in, synthesize
+from support import REPEATABLE_MODELS, sidecars_in, synthesize
 
-from bids_brainsim.models.registry import MODELS
 from bids_brainsim.numerics.ica import ica_mixing
 
 
-@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("model", REPEATABLE_MODELS)
 @pytest.mark.parametrize("options", [{"decomposition": "ica"}, {"standardize": True}], ids=["ica", "standardize"])
 def test_variance_is_right_at_any_scale(model, options):
     scans, labels, _ = cohort(30)

@@ -7,15 +7,14 @@ import numpy as np
 import pytest
 from orders_support import BACK, FRONT, blob, cohort, fitted, image_of
 from scipy import stats
-from support import AFFINE, SHAPE, images_in, refusal, save, sidecars_in, synthesize
+from support import AFFINE, REPEATABLE_MODELS, SHAPE, images_in, refusal, save, sidecars_in, synthesize
 
 from bids_brainsim import BrainSimError
-from bids_brainsim.models.registry import MODELS
 
 REGION = blob(FRONT) > 0.4
 
 
-@pytest.fixture(scope="module", params=MODELS)
+@pytest.fixture(scope="module", params=REPEATABLE_MODELS)
 def simulator(request):
     """Of a cohort whose classes differ strongly, in the very region where effects are planted."""
     scans, labels, _ = cohort(40, shape=SHAPE)

@@ -16,13 +16,12 @@ import nibabel as nib
 import numpy as np
 import pytest
 from PIL import Image
-from support import AFFINE, SHAPE, make_dataset, snapshot, synthesize, volumes
+from support import AFFINE, REPEATABLE_MODELS, SHAPE, make_dataset, snapshot, synthesize, volumes
 
 from bids_brainsim import publishing
 from bids_brainsim.evaluation.results import METRICS
 from bids_brainsim.io.nifti.grid import Grid
 from bids_brainsim.models.interface import ComponentChoice
-from bids_brainsim.models.registry import MODELS
 from bids_brainsim.numerics.geometry import Geometry
 from bids_brainsim.report.documents import report_page, write_documents
 from bids_brainsim.report.panels import Panels
@@ -120,7 +119,7 @@ def test_documents_name_no_person_or_path(full, folder):
         assert b"private-place" not in content
 
 
-@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("model", REPEATABLE_MODELS)
 def test_methods_cite_what_the_run_used(dataset, output, model):
     synthesize(dataset, output, "--model", model)
     text = (output / "docs/methods.md").read_text(encoding="utf-8")

@@ -7,10 +7,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 from orders_support import FRONT, blob, cohort, dataset_with_covariates, fitted, image_of, write_table
-from support import images_in, participants, refusal, run, snapshot, synthesize
+from support import REPEATABLE_MODELS, images_in, participants, refusal, run, snapshot, synthesize
 
 from bids_brainsim import BrainSimError, BrainSimulator
-from bids_brainsim.models.registry import MODELS
 
 DATA = Path(__file__).with_name("data")
 KEPT = DATA / "v1-calibrated.npz"
@@ -29,7 +28,7 @@ def subjects(output):
     return {name: content for name, content in snapshot(output).items() if name.startswith(("sub-", "participants"))}
 
 
-@pytest.fixture(scope="module", params=MODELS)
+@pytest.fixture(scope="module", params=REPEATABLE_MODELS)
 def saved(request, tmp_path_factory):
     """A folder with a run's output and model, whose real data are gone."""
     folder = tmp_path_factory.mktemp("saved")

@@ -7,12 +7,11 @@ import numpy as np
 import pytest
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
-from support import AFFINE, LABELS, images_in, participants, scan_path, synthesize, volumes
+from support import AFFINE, LABELS, REPEATABLE_MODELS, images_in, participants, scan_path, synthesize, volumes
 
 from bids_brainsim import BrainSimError, BrainSimulator, load_cohort
-from bids_brainsim.models.registry import MODELS
 
-every_model = pytest.mark.parametrize("model", MODELS)
+every_model = pytest.mark.parametrize("model", REPEATABLE_MODELS)
 
 
 def array(labels=LABELS):
