@@ -12,9 +12,12 @@ def main(words: Sequence[str] | None = None) -> int:
     parser = Parser(prog="bids-brainsim-demo", description="Write a phantom cohort as a BIDS dataset, offline.")
     add = parser.add_argument
     add("folder", metavar="DIR", type=path, help="a new or empty folder")
-    add("--tracer", choices=("fdg", "dat"), default="fdg", help="FDG PET or DaT SPECT (default: %(default)s)")
+    tracers = "FDG PET, DaT SPECT or amyloid PET; with 'fdg amyloid', people have both (default: %(default)s)"
+    add("--tracer", nargs="+", choices=("fdg", "dat", "amyloid"), default="fdg", help=tracers)
+    add("--visits", type=natural, default=0, metavar="N", help="yearly follow-ups after baseline, up to 8 (default: 0)")
     add("--per-class", "--per_class", type=positive, default=40, metavar="N", help="(default: %(default)s)")
-    add("--voxel-size", "--voxel_size", type=float, default=3.0, metavar="MM", help="1 to 8 (default: %(default)s)")
+    sizes = "1 to 8; one for all tracers, or one for each (default: %(default)s)"
+    add("--voxel-size", "--voxel_size", nargs="+", type=float, default=3.0, metavar="MM", help=sizes)
     add("--seed", type=natural, default=0, metavar="N", help="(default: %(default)s)")
 
     def command() -> None:

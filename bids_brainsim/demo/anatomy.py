@@ -26,6 +26,9 @@ LATERAL_VENTRICLES = (0, -8, 16), (34, 46, 20)
 
 WARP_MM = 1.1
 WARP_SPACING_MM = 22.0
+# Each of a person's scans is registered anew, which adds a smaller and smoother error.
+RESCAN_WARP_MM = 0.35
+RESCAN_WARP_SPACING_MM = 45.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,12 +112,19 @@ class Anatomy:
         """Grey matter after the sulci have widened. `atrophy` is in standard deviations of healthy ageing."""
         return self.grey * np.exp(-0.2 * atrophy * self.near_fluid)
 
-    def deform(self, activity: Array, atrophy: float, rng: np.random.Generator) -> Array:
-        """Enlarge the ventricles, and add the misalignment that registration to a template leaves behind."""
+    def deform(
+        self, activity: Array, atrophy: float, rng: np.random.Generator, rescan: np.random.Generator | None
+    ) -> Array:
+        """Enlarge the ventricles, and add the misalignment that registration to a template leaves behind.
+
+        `rng` gives the person's own shape, and `rescan` the error of this one among several scans.
+        """
         enlargement_mm = float(np.clip(1.5 + 0.8 * atrophy + rng.normal(0, 0.7), -0.5, 5))
         positions = np.array(np.nonzero(self.within_reach), dtype=np.float32)
         for position, inwards in zip(positions, self.towards_ventricles, strict=True):
             shift = WARP_MM * self.space.random_field(WARP_SPACING_MM, rng) + enlargement_mm * inwards
+            if rescan is not None:
+                shift += RESCAN_WARP_MM * self.space.random_field(RESCAN_WARP_SPACING_MM, rescan)
             position += shift[self.within_reach] / self.space.voxel_size
         deformed = np.zeros_like(activity)
         deformed[self.within_reach] = ndimage.map_coordinates(activity, positions, order=1, mode="nearest")

@@ -6,7 +6,8 @@ import numpy as np
 
 from bids_brainsim.arrays import Array
 from bids_brainsim.demo.anatomy import Anatomy
-from bids_brainsim.demo.tracer import MEAN_AGE, Group, Person, Scanner, Tracer
+from bids_brainsim.demo.people import MEAN_AGE, Group, Person
+from bids_brainsim.demo.tracer import Scanner, Tracer
 
 # Uptake relative to the nonspecific uptake of grey matter.
 STRIATAL_BINDING = 6.0
@@ -27,7 +28,10 @@ class Dat(Tracer):
     title = "DaT SPECT"
     label = "ioflupane"
     metadata: ClassVar = {"Modality": "NM", "TracerName": "ioflupane", "TracerRadionuclide": "I123"}
-    groups = (Group("NOR", "Normal control", 0.0, 0.1), Group("PD", "Parkinson's disease", 1.0, 0.42))
+    groups = (
+        Group("NOR", "Normal control", (0.0, 0.1), (0.0, 0.003)),
+        Group("PD", "Parkinson's disease", (1.0, 0.42), (0.09, 0.04)),
+    )
     score_name = "updrs"
     score_description = "Motor part of the Unified Parkinson's Disease Rating Scale, from 0 to 108; higher is worse"
     scanner = Scanner(resolution_fwhm=9.0, filter_fwhm=8.0, counts_per_ml=130, becquerels_per_ml=4_000)
@@ -43,8 +47,8 @@ class Dat(Tracer):
         self.midbrain = MIDBRAIN_BINDING * space.region(*MIDBRAIN_AND_THALAMUS)
         self.scatter = SCATTER * space.blur(anatomy.grey + anatomy.white + anatomy.scalp, 20)
 
-    def score(self, person: Person, rng: np.random.Generator) -> int:
-        return round(np.clip(1 + 21 * person.severity * rng.lognormal(0, 0.25) + rng.normal(0, 1.5), 0, 108))
+    def score(self, person: Person, own: np.random.Generator, today: np.random.Generator) -> int:
+        return round(np.clip(1 + 21 * person.severity * own.lognormal(0, 0.25) + today.normal(0, 1.5), 0, 108))
 
     def uptake(self, person: Person, grey: Array, rng: np.random.Generator) -> Array:
         space = self.anatomy.space

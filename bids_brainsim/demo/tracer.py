@@ -1,4 +1,4 @@
-"""What every phantom is made from: an invented person, a tracer and a scanner."""
+"""How a tracer and a scanner turn an invented person into an image."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -8,50 +8,30 @@ import numpy as np
 
 from bids_brainsim.arrays import Array
 from bids_brainsim.demo.anatomy import Anatomy, Space
-
-MEAN_AGE = 70
-AGE_SD = 7
-SITES = ("A", "B", "C")
+from bids_brainsim.demo.people import SITES, Group, Person
 
 # Each site's scanner blurs by its own factor, so that a cohort has a site effect.
 BLUR_BY_SITE = dict(zip(SITES, (0.9, 1.0, 1.1), strict=True))
 # Dose, body weight and uptake time scale a whole image by a log-normal factor.
 GLOBAL_SCALE_SD = 0.25
+# Where people have several scans, that spread is split between the person and the day.
+PERSON_SCALE_SD = 0.2
+DAY_SCALE_SD = 0.15
+# Regional uptake differs from day to day, as in test-retest studies.
+DAY_REGIONAL_SD = 0.012
 
 
 @dataclass(frozen=True)
-class Group:
-    """A diagnosis. Severity is 0 in health and about 1 in established disease."""
+class Streams:
+    """The random numbers of one scan. Someone who is scanned only once has one generator for all three."""
 
-    name: str
-    description: str
-    mean_severity: float
-    severity_sd: float
-
-
-@dataclass(frozen=True)
-class Person:
-    age: int
-    sex: str
-    site: str
-    severity: float
-    asymmetry: float  # positive where the right hemisphere is worse
+    head: np.random.Generator  # starts alike in all of a person's scans
+    pattern: np.random.Generator  # starts alike in a person's scans with one tracer
+    scan: np.random.Generator
 
     @property
-    def ageing(self) -> float:
-        """Age in standard deviations above the mean."""
-        return (self.age - MEAN_AGE) / AGE_SD
-
-
-def draw_person(group: Group, rng: np.random.Generator) -> Person:
-    """Age, sex and site do not depend on the group, so they confound nothing."""
-    return Person(
-        age=round(np.clip(rng.normal(MEAN_AGE, AGE_SD), 50, 89)),
-        sex=str(rng.choice(["F", "M"])),
-        site=str(rng.choice(SITES)),
-        severity=max(0.0, rng.normal(group.mean_severity, group.severity_sd)),
-        asymmetry=float(rng.choice([-1, 1]) * rng.uniform(0.1, 0.45)),
-    )
+    def repeated(self) -> bool:
+        return self.scan is not self.head
 
 
 @dataclass(frozen=True)
@@ -63,9 +43,8 @@ class Scanner:
     counts_per_ml: float
     becquerels_per_ml: float
 
-    def scan(self, uptake: Array, space: Space, site: str, rng: np.random.Generator) -> Array:
+    def scan(self, uptake: Array, space: Space, site: str, scale: float, rng: np.random.Generator) -> Array:
         """Blur, count and filter. The filter comes last, which gives the noise the grain of a reconstruction."""
-        scale = rng.lognormal(0, GLOBAL_SCALE_SD)
         counts_per_voxel = self.counts_per_ml * space.voxel_size**3 / 1000
         expected = scale * counts_per_voxel * space.blur(uptake, self.resolution_fwhm * BLUR_BY_SITE[site])
         counts = rng.poisson(expected).astype(np.float32)
@@ -88,14 +67,24 @@ class Tracer(ABC):
         self.anatomy = anatomy
 
     @abstractmethod
-    def score(self, person: Person, rng: np.random.Generator) -> int:
-        """A clinical score that follows severity."""
+    def score(self, person: Person, own: np.random.Generator, today: np.random.Generator) -> int:
+        """A clinical score that follows severity. `own` starts alike at each of the person's visits."""
 
     @abstractmethod
     def uptake(self, person: Person, grey: Array, rng: np.random.Generator) -> Array:
-        """Relative activity on the template's anatomy, given the person's grey matter."""
+        """Relative activity on the template's anatomy, given the person's grey matter.
 
-    def image(self, person: Person, rng: np.random.Generator) -> Array:
-        atrophy = 0.6 * person.ageing + self.atrophy_per_severity * person.severity + rng.normal(0, 0.8)
-        uptake = self.uptake(person, self.anatomy.thinned_grey(atrophy), rng)
-        return self.scanner.scan(self.anatomy.deform(uptake, atrophy, rng), self.anatomy.space, person.site, rng)
+        What is drawn from `rng` must not depend on `person`, so that they keep their pattern from visit to visit.
+        """
+
+    def image(self, person: Person, streams: Streams) -> Array:
+        space = self.anatomy.space
+        atrophy = 0.6 * person.ageing + self.atrophy_per_severity * person.severity + streams.head.normal(0, 0.8)
+        uptake = self.uptake(person, self.anatomy.thinned_grey(atrophy), streams.pattern)
+        uptake = self.anatomy.deform(uptake, atrophy, streams.head, streams.scan if streams.repeated else None)
+        if streams.repeated:
+            uptake *= np.exp(DAY_REGIONAL_SD * space.random_field(25, streams.scan))
+            scale = streams.head.lognormal(0, PERSON_SCALE_SD) * streams.scan.lognormal(0, DAY_SCALE_SD)
+        else:
+            scale = streams.scan.lognormal(0, GLOBAL_SCALE_SD)
+        return self.scanner.scan(uptake, space, person.site, scale, streams.scan)
