@@ -81,7 +81,7 @@ def test_a_migrated_model_is_saved_whole(tmp_path, name):
     assert old.cohort_model.digest == new.cohort_model.digest
     with np.load(DATA / f"v1-{name}.npz") as first, np.load(tmp_path / "model.npz") as second:
         first, second = (json.loads(bytes(archive["header"])) for archive in (first, second))
-    assert second["version"] == 2 and second["image_type"] == first["kind"]
+    assert second["version"] == 2 and second["image_type"] == (first["kind"] and first["kind"] | {"phantoms": False})
     assert all(first[key] == second[key] for key in ("labels", "grid", "blank"))
     added = {"regional": {}, "n_regions": 0, "outdated": name == "phantom"}
     assert second["evaluation"] == first["evaluation"] | added

@@ -8,6 +8,7 @@ import numpy as np
 from bids_brainsim.demo.people import SITES
 from bids_brainsim.demo.study import Participant, Row, Study
 from bids_brainsim.demo.tracer import Tracer
+from bids_brainsim.io.bids.image_type import DEMO_APP, PHANTOM_MARK
 from bids_brainsim.io.derivatives.dataset import BIDS_VERSION
 from bids_brainsim.io.files import write_json, write_tsv
 from bids_brainsim.io.nifti.writing import write_volume
@@ -51,7 +52,7 @@ def image_stem(row: Row, tracer: Tracer) -> str:
 
 def sidecar(tracer: Tracer) -> dict[str, object]:
     return {
-        "Description": f"Phantom {tracer.title} image; no person was scanned.",
+        "Description": f"Phantom {tracer.title} image; {PHANTOM_MARK}",
         **tracer.metadata,
         "Units": "Bq/mL",
         "SkullStripped": False,
@@ -82,9 +83,7 @@ def describe_dataset(folder: Path, study: Study, rows: Sequence[Row]) -> None:
             "Name": f"Phantom {title} cohort",
             "BIDSVersion": BIDS_VERSION,
             "DatasetType": "derivative",
-            "GeneratedBy": [
-                {"Name": "bids-brainsim-demo", "Version": __version__, "Description": f"Seed {study.seed}"}
-            ],
+            "GeneratedBy": [{"Name": DEMO_APP, "Version": __version__, "Description": f"Seed {study.seed}"}],
             "SourceDatasets": [{"URL": TEMPLATE_URL}],
         },
     )

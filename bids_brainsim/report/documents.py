@@ -7,7 +7,16 @@ from bids_brainsim.io.files import write_json
 from bids_brainsim.report.methods import methods_of
 from bids_brainsim.report.run_info import RunInfo
 from bids_brainsim.report.statement import statement
-from bids_brainsim.report.wording import LEFT_OUT, caution, class_rows, counted, escaped, summary_of
+from bids_brainsim.report.wording import (
+    LEFT_OUT,
+    cards_of,
+    caution,
+    class_rows,
+    counted,
+    escaped,
+    source_word,
+    summary_of,
+)
 
 
 def write_documents(root: Path, run_info: RunInfo) -> None:
@@ -33,7 +42,8 @@ def report_page(run_info: RunInfo, internal: bool = False) -> str:
 
 def readme(run_info: RunInfo) -> str:
     subjects = counted(sum(run_info.counts.values()), "synthetic subject")
-    opening = f"A BIDS derivatives dataset of {subjects}, drawn from a statistical model of a real cohort."
+    source = source_word(run_info)
+    opening = f"A BIDS derivatives dataset of {subjects}, drawn from a statistical model of a {source} cohort."
     lines = [
         f"# {escaped(run_info.name)}",
         "",
@@ -45,13 +55,13 @@ def readme(run_info: RunInfo) -> str:
         "",
         *(
             f"- **{topic.capitalize()}: {card.level}.** {escaped(card.text)} {escaped(card.advice)}"
-            for topic, card in run_info.evaluation.cards.items()
+            for topic, card in cards_of(run_info).items()
         ),
         "",
         *([f"## {LEFT_OUT}", "", *(f"- {escaped(one)}" for one in run_info.left_out), ""] if run_info.left_out else []),
         "## Contents",
         "",
-        "| Class | Synthetic subjects | Real scans modelled |",
+        f"| Class | Synthetic subjects | {source.capitalize()} scans modelled |",
         "|---|---|---|",
         *(f"| {escaped(name)} | {synthetic} | {real} |" for name, synthetic, real in class_rows(run_info)),
         "",
@@ -61,7 +71,7 @@ def readme(run_info: RunInfo) -> str:
         "",
         *(["- `docs/report.html`: the evaluation, with pictures. It opens offline."] if run_info.report_maps else []),
         *(["- `docs/evaluation.json`: the evaluation's figures."] if run_info.was_evaluated else []),
-        "- `docs/privacy.md`: what the dataset may reveal of real people, and the terms of its use.",
+        "- `docs/privacy.md`: what the dataset may reveal of its source, and the terms of its use.",
         "- `docs/methods.md`: how the images were made, and what to cite.",
         "- `code/settings.json`: the options of the run.",
     ]

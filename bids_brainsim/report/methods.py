@@ -8,7 +8,7 @@ from bids_brainsim.evaluation.verdicts import BY_MEANS, TWO_SIDED
 from bids_brainsim.models.fitted import CohortModel
 from bids_brainsim.models.interface import Reference
 from bids_brainsim.report.run_info import RunInfo
-from bids_brainsim.report.wording import SOFTWARE, about, by_class, counted, escaped, grid_of, images_of
+from bids_brainsim.report.wording import FROM_PHANTOMS, SOFTWARE, about, by_class, counted, escaped, grid_of, images_of
 
 _NORMALIZATIONS = {
     "max": "Each image was divided by the mean of its top 3% of voxels.",
@@ -119,6 +119,8 @@ def _source(run_info: RunInfo) -> Iterator[str]:
         f"The source was {about(run_info)}{sum(cohort_model.class_sizes):,} registered {images_of(run_info)} in "
         f"{classes}, on a grid of {grid_of(run_info)}; {counted(cohort_model.n_voxels, 'voxel')} were modelled."
     )
+    if run_info.kind.phantoms:
+        yield FROM_PHANTOMS
     yield _NORMALIZATIONS[run_info.kind.normalization]
 
 

@@ -8,7 +8,15 @@ from bids_brainsim.evaluation.verdicts import OWN_TERMS
 from bids_brainsim.models.covariates.columns import Column, written
 from bids_brainsim.models.private.guarantee import Guarantee
 from bids_brainsim.report.run_info import RunInfo
-from bids_brainsim.report.wording import SOFTWARE, counted, escaped, images_of
+from bids_brainsim.report.wording import (
+    FROM_PHANTOMS,
+    NOBODY_TO_PROTECT,
+    SOFTWARE,
+    cards_of,
+    counted,
+    escaped,
+    images_of,
+)
 
 # The Markdown paragraphs under each heading.
 Sections = dict[str, list[str]]
@@ -17,21 +25,38 @@ Sections = dict[str, list[str]]
 def statement(run_info: RunInfo) -> str:
     """The text of docs/privacy.md."""
     subjects = counted(sum(run_info.counts.values()), "synthetic subject")
-    blocks = [
-        f"# Privacy statement: {escaped(run_info.name)}",
-        f"This dataset holds {subjects}, drawn by {SOFTWARE} from a statistical model of real people's "
-        f"{escaped(images_of(run_info))}. No image is a scan of a person, but the dataset is **not anonymous**.",
-    ]
-    guarantee = run_info.cohort_model.guarantee
-    for heading, paragraphs in (
-        _with_guarantee(run_info, guarantee) if guarantee else _without_guarantee(run_info)
-    ).items():
+    drawn = f"This dataset holds {subjects}, drawn by {SOFTWARE} from a statistical model of"
+    images, guarantee = escaped(images_of(run_info)), run_info.cohort_model.guarantee
+    if run_info.kind.phantoms:
+        opening, sections = f"{drawn} phantom {images}. {FROM_PHANTOMS}", _of_phantoms(run_info)
+    else:
+        opening = (
+            f"{drawn} real people's {images}. No image is a scan of a person, but the dataset is **not anonymous**."
+        )
+        sections = _with_guarantee(run_info, guarantee) if guarantee else _without_guarantee(run_info)
+    blocks = [f"# Privacy statement: {escaped(run_info.name)}", opening]
+    for heading, paragraphs in sections.items():
         blocks += [f"## {heading}", *paragraphs]
     return "\n\n".join(blocks) + "\n"
 
 
 def _bullets(*items: str) -> str:
     return "\n".join(f"- {item}" for item in items)
+
+
+def _of_phantoms(run_info: RunInfo) -> Sections:
+    card, guarantee = cards_of(run_info)["privacy"], run_info.cohort_model.guarantee
+    return {
+        "The privacy verdict": [
+            NOBODY_TO_PROTECT,
+            f"**Verdict: {card.level}.** {escaped(card.text)} {escaped(card.certainty)}",
+            *([_bullets(*_odds(guarantee))] if guarantee else []),
+        ],
+        "Terms of use": [
+            "No consent or data-use agreement applies to phantoms. For a dataset made from people's scans, this page "
+            "says what is guaranteed, what is not covered, and on what terms the dataset may be used."
+        ],
+    }
 
 
 def _with_guarantee(run_info: RunInfo, guarantee: Guarantee) -> Sections:

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterable
 
+from bids_brainsim.evaluation.verdicts import OWN_TERMS, Card
+from bids_brainsim.io.bids.image_type import DEMO_APP
 from bids_brainsim.io.derivatives.dataset import APP
 from bids_brainsim.report.run_info import RunInfo
 from bids_brainsim.version import __version__
@@ -16,6 +18,11 @@ _PRIVATE_CAUTION = (
     "No image here is a scan of a person. Differential privacy limits what the dataset reveals about any one person, "
     "but it is not anonymous: docs/privacy.md says what is covered."
 )
+FROM_PHANTOMS = (
+    f"The source images were phantoms made by {DEMO_APP}: no person was scanned, and the dataset is no evidence about "
+    "any disease. In the evaluation, the phantoms play the real scans and people."
+)
+NOBODY_TO_PROTECT = "Phantoms have nobody to protect: the privacy verdict only shows how such a cohort would fare."
 LEFT_OUT = "What was left out, filled in or weakened"
 # Near the start of an internal report, by which a later run knows that it may replace the file.
 INTERNAL_MARK = f"{APP} internal report"
@@ -37,7 +44,23 @@ def by_class(counts: Iterable[tuple[str, int]]) -> str:
     return "; ".join(f"{name}: {count:,}" for name, count in counts)
 
 
+def source_word(run_info: RunInfo) -> str:
+    """What the modelled scans were."""
+    return "phantom" if run_info.kind.phantoms else "real"
+
+
+def cards_of(run_info: RunInfo) -> dict[str, Card]:
+    """The verdicts, without advice on sharing where the source was phantoms."""
+    cards = run_info.evaluation.cards
+    if not run_info.kind.phantoms:
+        return cards
+    text = cards["privacy"].text.replace(OWN_TERMS, "").strip()
+    return cards | {"privacy": cards["privacy"]._replace(text=text, advice=NOBODY_TO_PROTECT)}
+
+
 def caution(run_info: RunInfo) -> str:
+    if run_info.kind.phantoms:
+        return FROM_PHANTOMS
     return _PRIVATE_CAUTION if run_info.cohort_model.guarantee else _CAUTION
 
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from bids_brainsim.errors import BrainSimError, DataError, NoMatchError, UsageError, listing
-from bids_brainsim.io.bids.finding import EMISSION_SUFFIXES, TRACER_SUFFIXES, Scan, entity_name, spelling
+from bids_brainsim.io.bids.finding import EMISSION_SUFFIXES, TRACER_SUFFIXES, Scan, entity_name, generated_by, spelling
 from bids_brainsim.io.bids.query import Query
 from bids_brainsim.io.bids.sidecars import Sidecars
 from bids_brainsim.io.bids.tracers import tracer_key
@@ -212,19 +212,16 @@ def _refuse_native(scan: Scan, images: list[Scan], root: Path) -> None:
     has_copies = suffix not in EMISSION_SUFFIXES and any(
         image.entities["suffix"] == suffix and "space" in image.entities for image in images
     )
-    if has_references or has_copies or any(scan.path.parent.glob("*_from-T[12]w_to-*_xfm.*")) or _is_from_prep(root):
+    if (
+        has_references
+        or has_copies
+        or any(scan.path.parent.glob("*_from-T[12]w_to-*_xfm.*"))
+        or generated_by(root) in _PREPS
+    ):
         raise NoMatchError(
             f"{scan.path} and its like are in native space. Run the pipeline with a template as its output "
             "space, or pass --space none if they are registered."
         )
-
-
-def _is_from_prep(root: Path) -> bool:
-    try:
-        name = read_json(root / "dataset_description.json")["GeneratedBy"][0]["Name"]
-    except (ValueError, LookupError, TypeError):
-        return False
-    return str(name).casefold() in _PREPS
 
 
 def _refuse_twins(scans: list[Scan]) -> None:

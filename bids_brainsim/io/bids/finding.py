@@ -67,6 +67,14 @@ def require_dataset(root: Path) -> None:
         )
 
 
+def generated_by(root: Path) -> str:
+    """The pipeline that a dataset's description names first, in lower case, or nothing."""
+    try:
+        return str(read_json(root / "dataset_description.json")["GeneratedBy"][0]["Name"]).casefold()
+    except (ValueError, LookupError, TypeError):
+        return ""
+
+
 def subject_folders(root: Path) -> dict[str, Path]:
     """By label. Clinica keeps them under `subjects`."""
     folders = sorted([*root.glob("subjects/sub-*"), *root.glob("sub-*")])

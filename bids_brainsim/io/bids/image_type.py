@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from bids_brainsim.errors import DataError
-from bids_brainsim.io.bids.finding import EMISSION_SUFFIXES, Scan
+from bids_brainsim.io.bids.finding import EMISSION_SUFFIXES, Scan, generated_by
 from bids_brainsim.io.bids.query import Query
 from bids_brainsim.io.bids.units import ARBITRARY, SUVR, UNSTATED, units_key, units_of
 from bids_brainsim.io.nifti.intensity import UNITS
@@ -23,6 +23,8 @@ _PUBLIC_TEMPLATE = re.compile(
 )
 _BRAIN_MASK = re.compile(r"(?i)(?<![a-z])(?<!non.)(?<!not.)brain[_-]?mask|(?<![a-z])mask[_-]?brain(?![a-z])")
 UNKNOWN_SUFFIX = "map"
+# What writes phantoms, and how the description in each one's sidecar ends.
+DEMO_APP, PHANTOM_MARK = "bids-brainsim-demo", "no person was scanned."
 _MODALITIES = {"PT": "pet", "PET": "pet", "NM": "spect"}
 _DATATYPES = {"pet": "pet", "spect": "pet", "mimap": "pet", "cbf": "perf", "statmap": "func", "FA": "dwi"}
 
@@ -36,6 +38,7 @@ class ImageType:
     normalization: str
     units: str
     class_column: str
+    phantoms: bool = False
 
 
 def image_type_of(
@@ -64,6 +67,7 @@ def image_type_of(
         normalization,
         units,
         class_column,
+        _are_phantoms(scans, sidecars, query),
     )
 
 
@@ -73,6 +77,15 @@ def own_image_type(scan: Scan, sidecar: Mapping[str, Any], query: Query, class_c
     entities = {name: value for name, value in scan.entities.items() if not typed.get(name)}
     kind = image_type_of([replace(scan, entities=entities)], [sidecar], query, class_column)
     return replace(kind, metadata={"Modality": "NM"} if kind.metadata.get("Modality") == "NM" else {})
+
+
+def _are_phantoms(scans: Sequence[Scan], sidecars: Sequence[Mapping[str, Any]], query: Query) -> bool:
+    """Every scan must say so too: people copy a demo's description for their own data, or add scans to a demo."""
+    return (
+        all(scan.path.name.startswith("sub-phantom") for scan in scans)
+        and all(str(sidecar.get("Description")).endswith(PHANTOM_MARK) for sidecar in sidecars)
+        and generated_by(query.bids_dir) == DEMO_APP
+    )
 
 
 def _suffix(named: str | None, option: str | None, modality: object) -> str:

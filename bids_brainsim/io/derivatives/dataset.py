@@ -138,8 +138,9 @@ class Derivatives:
 
     def description(self, given: Mapping[str, Any]) -> dict[str, Any]:
         how = f"Model {self.cohort_model.config.model}, L = {self.cohort_model.n_components}, seed {self.sampler.seed}"
+        how += ", fitted to phantoms" if self.kind.phantoms else ""
         return {
-            "Name": "Synthetic brain images",
+            "Name": "Synthetic brain images" + (" from phantoms" if self.kind.phantoms else ""),
             **given,
             "BIDSVersion": BIDS_VERSION,
             "DatasetType": "derivative",
@@ -200,8 +201,9 @@ class Derivatives:
     def _common_sidecar(self) -> dict[str, Any]:
         sizes = " x ".join(f"{size:g}" for size in self.grid.voxel_sizes.round(3))
         config, first = self.cohort_model.config, self._sidecar_template.replace("sub-*", self.participant(0))
+        source = "phantoms" if self.kind.phantoms else "a cohort"
         return {
-            "Description": "A synthetic image, drawn from a model of a cohort. It is not a scan of any person.",
+            "Description": f"A synthetic image, drawn from a model of {source}. It is not a scan of any person.",
             **self.kind.metadata,
             "SkullStripped": is_skull_stripped(self.kind, self.cohort_model.geometry.mask.T, self.grid),
             **({"Modality": "NM"} if self.kind.suffix == "spect" else {}),

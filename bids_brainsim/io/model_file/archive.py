@@ -24,7 +24,7 @@ FORMAT, VERSION = "bids-brainsim model", 2
 MAX_BYTES = 64 * 2**30
 NOT_AUDITED = "The model was saved without an audit."
 # The header's keys for the fields of these classes, in the fields' order.
-_IMAGE_TYPE = ("suffix", "datatype", "entities", "metadata", "normalization", "units", "class_column")
+_IMAGE_TYPE = ("suffix", "datatype", "entities", "metadata", "normalization", "units", "class_column", "phantoms")
 _METRIC = ("value", "low", "high", "real", "real_low", "real_high")
 
 

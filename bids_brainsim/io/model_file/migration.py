@@ -86,7 +86,8 @@ def from_version_1(header: Mapping[str, Any], arrays: State) -> tuple[State, Sta
         "n_regions": 0,
         "outdated": bool(header["evaluation"]["figures"]),
     }
-    return {**header, "image_type": header["kind"], "evaluation": evaluation}, state
+    image_type = header["kind"] and header["kind"] | {"phantoms": False}
+    return {**header, "image_type": image_type, "evaluation": evaluation}, state
 
 
 def _calibrated(state: State) -> State:
