@@ -288,10 +288,12 @@ class _Scans:
         return Tidier(sample, self.read, verdicts, kept, coverage, threads, warn)
 
 
-def read_images(images: Sequence[Any], threads: int) -> tuple[Grid, dict[int, PackedVolume], list[str]]:
+def read_images(
+    images: Sequence[Any], threads: int, choose_grid: Callable[[Sequence[Grid]], Grid] = commonest_grid
+) -> tuple[Grid, dict[int, PackedVolume], list[str]]:
     """The images' grid, each one's voxels on it, and their names."""
     volumes = _opened(images)
-    grid = commonest_grid([volume.grid for volume in volumes])
+    grid = choose_grid([volume.grid for volume in volumes])
     return grid, _packed(volumes, grid, threads), [volume.name for volume in volumes]
 
 

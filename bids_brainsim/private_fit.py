@@ -21,7 +21,7 @@ from bids_brainsim.cohort import (
 from bids_brainsim.errors import DataError, UsageError
 from bids_brainsim.io.bids.image_type import ImageType
 from bids_brainsim.io.derivatives.space import is_adult_mni
-from bids_brainsim.io.nifti.grid import Grid
+from bids_brainsim.io.nifti.grid import Grid, public_grid
 from bids_brainsim.io.nifti.packed import PackedVolume, stack, volume_behind
 from bids_brainsim.io.nifti.sources import read_mask
 from bids_brainsim.io.tables.data_frames import text_columns
@@ -131,7 +131,7 @@ def _separate_scans(cohort: Cohort, threads: int) -> SeparateScans:
     if all(isinstance(volume, SeparateVolume) and volume.scans is volumes[0].scans for volume in volumes):
         whole, rows = volumes[0].scans, [volume.row for volume in volumes]
         return replace(whole, read=lambda row: whole.read(rows[row]), kinds=[whole.kinds[row] for row in rows])
-    grid, packed, _ = read_images(images, threads)
+    grid, packed, _ = read_images(images, threads, public_grid)
     return SeparateScans(grid, packed.__getitem__)
 
 

@@ -9,9 +9,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from scipy import optimize, stats
-from support import AFFINE, make_dataset, save, scan_path, snapshot, synthesize, volumes
+from support import AFFINE, NAME, make_dataset, save, scan_path, snapshot, synthesize, volumes
 
-from bids_brainsim import BrainSimulator
+from bids_brainsim import BrainSimulator, load_cohort
+from bids_brainsim.errors import DataError
+from bids_brainsim.io.nifti.packed import volume_behind
 from bids_brainsim.models.private import curator as mechanisms
 from bids_brainsim.models.private.curator import NEIGHBOURS, UNITS, Curator, opendp, rho_of
 from bids_brainsim.models.training import TrainingSet
@@ -106,10 +108,10 @@ def test_the_budget_is_within_what_the_exact_gaussian_curve_allows(epsilon, delt
 
     exact = optimize.brentq(excess, 0.01, 10)
     assert 0.85 * exact < np.sqrt(2 * rho_of(epsilon, delta)) <= exact
-    assert (
-        stats.norm.cdf(np.sqrt(rho_of(epsilon, delta)))
-        <= Curator(curator_of(OTHERS)._cohort, epsilon, delta).guarantee.highest_auc
-    )
+    guarantee = Curator(curator_of(OTHERS)._cohort, epsilon, delta).guarantee
+    assert stats.norm.cdf(np.sqrt(guarantee.rho)) <= guarantee.highest_auc
+    # The Gaussian mechanism's log odds are normal, with the mean rho and twice that variance.
+    assert stats.norm.sf(epsilon, guarantee.rho, np.sqrt(2 * guarantee.rho)) <= guarantee.chance_beyond
 
 
 def test_a_question_beyond_the_budget_gets_no_answer():
@@ -164,7 +166,37 @@ def test_with_the_answers_fixed_another_person_changes_no_byte(tmp_path, monkeyp
     assert delta <= mechanisms.RARE_TEXT_SHARE * 1e-5
 
 
-def empirical_epsilon(without, with_them, delta=1e-5):
+def prepared(source, **options):
+    """What the curator is given of the first person, and the grid."""
+    scans = volume_behind(load_cohort(source, classes=["AD", "NOR"], private=True, **options).images[0]).scans
+    return scans.kinds[0], scans.grid.key()
+
+
+def test_one_persons_other_tracer_does_not_rename_everyones_scans(tmp_path):
+    source = make_dataset(tmp_path / "in", name=NAME.removeprefix("trc-FDG_"))
+    before = prepared(source, space="MNI152NLin6Asym")
+    save(scan_path(source, 5, "space-other_desc-preproc_pet"), volumes()[0], sidecar={"TracerName": "PiB"})
+    assert prepared(source, space="MNI152NLin6Asym") == before
+
+
+def test_one_persons_table_does_not_spell_the_class_column(tmp_path):
+    source = make_dataset(tmp_path / "in")
+    (source / "participants.tsv").unlink()
+    for number, folder in enumerate(sorted(source.glob("sub-*"))):
+        text = f"session_id\t{'group' if number else 'GROUP'}\nses-1\t{('AD', 'NOR')[number % 2]}\n"
+        (folder / f"{folder.name}_sessions.tsv").write_text(text)
+    assert prepared(source)[0].class_column == "group"
+
+
+def test_the_grid_has_no_one_persons_digits(tmp_path):
+    source, rng = make_dataset(tmp_path / "in"), np.random.default_rng(0)
+    clean = prepared(source)
+    for number, volume in enumerate(volumes()):
+        save(scan_path(source, number), volume, AFFINE + np.pad(rng.normal(0, 1e-4, (3, 4)), ((0, 1), (0, 0))))
+    assert prepared(source) == clean
+
+
+def empirical_epsilon(without, with_them, delta):
     """A lower bound on epsilon with 99% confidence, from the best threshold between the two sets of outcomes.
 
     Clopper and Pearson's intervals are widened for the choice of the threshold and of its direction.
@@ -196,17 +228,22 @@ def without_clipping(patch):
 @pytest.mark.parametrize("fault", [None, without_noise, without_clipping])
 def test_many_fits_show_no_more_than_the_stated_epsilon(monkeypatch, fault):
     """An observer looks for one extreme person in the class size and in the mean image. Either fault shows them."""
-    epsilon, n_fits, shape = 1.0, 32, (4, 4, 3)
-    scans = np.minimum(volumes(["all"] * 280, shape=shape), 1500)
+    epsilon, delta, n_fits, shape = 1.0, 1e-3, 32, (5, 5, 4)
+    scans = np.minimum(volumes(["all"] * 170, shape=shape), 1500)
     template, extreme = nib.Nifti1Image(scans.mean(0), AFFINE), scans[0] * np.float32(2000)
     images = [nib.Nifti1Image(scan, AFFINE) for scan in [*scans, extreme]]
     if fault:
         fault(monkeypatch)
 
     def observed(cohort):
-        model = BrainSimulator(epsilon=epsilon, template=template, n_jobs=1).fit(cohort).cohort_model_
+        """Noise makes a rare fit refuse, and the observer then waits for the next."""
+        simulator = BrainSimulator(epsilon=epsilon, delta=delta, template=template, n_jobs=1)
+        try:
+            model = simulator.fit(cohort).cohort_model_
+        except DataError:
+            model = simulator.fit(cohort).cohort_model_
         return model.class_sizes[0], model.model.mean.sum()
 
     without, with_them = (np.array([observed(cohort) for _ in range(n_fits)]) for cohort in (images[:-1], images))
-    found = max(map(empirical_epsilon, without.T, with_them.T))
+    found = max(empirical_epsilon(*outcomes, delta) for outcomes in zip(without.T, with_them.T, strict=True))
     assert (found > epsilon) == (fault is not None)

@@ -24,6 +24,8 @@ PUTAMEN = ((21, 11, -4), (6, 7, 8)), ((26, 2, 2), (6, 8, 11)), ((29, -9, 2), (4.
 SKULL_MM, SKIN_MM, FADE_MM = 8.0, 14.0, (16.0, 26.0)
 # The scans' grid must hold this share of the brain.
 LEAST_COVERED = 0.5
+# A mask must leave this many voxels of the brain, or there is no image to fit.
+FEWEST_VOXELS = 10
 # A user's template is modelled where it has the first share of its peak, and is tissue from the second.
 FAINTEST, TISSUE = 0.01, 0.3
 
@@ -57,8 +59,8 @@ def read_template(source: Any, grid: Grid, mask: Array | None) -> Template:
     tissues, core, fade = _adult_head(grid) if source is None else _own_template(source, grid)
     n_neural = len(tissues) - 2 if source is None else 2
     modelled = fade > 0 if mask is None else mask & (fade > 0)
-    if not (core & modelled).any():
-        raise DataError("The mask misses the template's brain. Give a mask in the scans' space.")
+    if np.sum(core & modelled) < FEWEST_VOXELS:
+        raise DataError("Hardly any of the template's brain lies in the mask and the grid. Check their space.")
     return Template(
         geometry_of(modelled, grid), np.stack(tissues)[:, modelled], n_neural, core[modelled], fade[modelled]
     )

@@ -1,7 +1,7 @@
 """The dataset's privacy statement: one page in plain words, for a data-protection officer."""
 
 from collections.abc import Iterator
-from math import ceil, exp
+from math import ceil, exp, floor
 
 from bids_brainsim.evaluation.results import Evaluation
 from bids_brainsim.evaluation.verdicts import OWN_TERMS
@@ -65,8 +65,9 @@ def _with_guarantee(run_info: RunInfo, guarantee: Guarantee) -> Sections:
     return {
         "What is guaranteed": [
             f"**Differential privacy for each person, with {guarantee}.** Had any one person been left out, with all "
-            "their scans and table entries, the dataset would have been almost as likely to come out as it did. This "
-            "holds for the most unusual person too, and whatever else an observer knows, now or later.",
+            "their scans and table entries, the dataset could have come out just as it did, and epsilon limits how "
+            "much less likely that would have been. This holds for the most unusual person too, and whatever else an "
+            "observer knows, now or later.",
             "It covers every file here, and the saved model. Each person's part in every total was limited, and random "
             "noise was added, by the OpenDP library. The published seed does not give that noise away. Any number of "
             "further subjects can be drawn from the saved model, at no further cost.",
@@ -79,15 +80,17 @@ def _with_guarantee(run_info: RunInfo, guarantee: Guarantee) -> Sections:
                 *([f"The covariates' declared ranges and levels: {escaped(covariates)}."] if covariates else []),
                 "Any design table, planted effect and description that the owner gave.",
             ),
-            "The owner must confirm that none of these was derived from the cohort. Everything else, the class "
-            "sizes and the kind of scan included, was measured with noise.",
+            "The grid is the one that the scans were registered to, and the class column is named as in their table. "
+            "The owner must confirm that nothing else here was derived from the cohort, such as a mask or a number of "
+            "subjects. All the rest, the class sizes and the kind of scan included, was measured with noise.",
         ],
         "What is not covered": [
             _bullets(
                 "Findings about groups, such as where a disease lowers uptake. Showing those is the dataset's purpose.",
                 "Other releases from the same people. Every further fit adds its epsilon to this one.",
                 "People who count more than once: one person under two ids, or close relatives.",
-                "That the run finished, which shows that the files could be read and that no class was tiny.",
+                "That the run finished. It shows that the input passed the app's checks: for example, that no file was "
+                "damaged, no class was tiny, and no two scans were of one person under two ids.",
                 "The internal report, the work folder and the terminal's messages. They are the owner's, and so is any "
                 "choice between fits that was made by looking at them.",
             )
@@ -108,7 +111,7 @@ def _odds(guarantee: Guarantee) -> Iterator[str]:
         yield "**So high an epsilon guarantees little.** It does not rule out that an observer identifies a member."
         return
     yield (
-        "Given two people, of whom one was in the cohort, no observer picks the right one more than "
+        "Shown two such datasets, one made with a person and one without, no observer picks the first more than "
         f"{ceil(guarantee.highest_auc * 100)} times in 100. Guessing gives 50."
     )
     yield (
@@ -116,7 +119,11 @@ def _odds(guarantee: Guarantee) -> Iterator[str]:
         f"thought it 1% likely can come to {guarantee.highest_belief(0.01):.1%} at most, and one who thought it 50% "
         f"likely to {guarantee.highest_belief(0.5):.1%}. Usually they learn far less."
     )
-    yield f"That last limit may fail with a chance of about 1 in {1 / guarantee.delta:,.0f}, which is delta."
+    yield f"That last limit fails with a chance of at most 1 in {floor(1 / guarantee.chance_beyond):,}."
+    yield (
+        "To change a person's diagnosis or scan is to leave one person out and add another. So about someone who is "
+        "known to have taken part, those odds may grow by that factor twice."
+    )
 
 
 def _without_guarantee(run_info: RunInfo) -> Sections:

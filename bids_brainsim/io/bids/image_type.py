@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from bids_brainsim.errors import DataError
-from bids_brainsim.io.bids.finding import EMISSION_SUFFIXES, Scan, generated_by
+from bids_brainsim.io.bids.finding import EMISSION_SUFFIXES, Scan, entities_of, generated_by
 from bids_brainsim.io.bids.query import Query
 from bids_brainsim.io.bids.units import ARBITRARY, SUVR, UNSTATED, units_key, units_of
 from bids_brainsim.io.nifti.intensity import UNITS
@@ -75,6 +75,8 @@ def own_image_type(scan: Scan, sidecar: Mapping[str, Any], query: Query, class_c
     """What one scan is, whatever the others are. It keeps to what a cohort's scans usually agree on."""
     typed = {"tracer": query.tracer_label, "space": query.space}
     entities = {name: value for name, value in scan.entities.items() if not typed.get(name)}
+    if "tracer" not in entities_of(scan.path.name):
+        entities.pop("tracer", None)  # A sidecar's tracer is there only if someone's differs.
     kind = image_type_of([replace(scan, entities=entities)], [sidecar], query, class_column)
     return replace(kind, metadata={"Modality": "NM"} if kind.metadata.get("Modality") == "NM" else {})
 

@@ -16,7 +16,7 @@ from bids_brainsim.io.bids.finding import Scan
 from bids_brainsim.io.bids.image_type import ImageType, image_type_of, own_image_type
 from bids_brainsim.io.bids.query import Query
 from bids_brainsim.io.bids.sidecars import Sidecars
-from bids_brainsim.io.nifti.grid import Grid, commonest_grid
+from bids_brainsim.io.nifti.grid import Grid, commonest_grid, public_grid
 from bids_brainsim.io.nifti.reading import ImageFile, open_image
 from bids_brainsim.io.nifti.sources import read_mask, reorientation
 from bids_brainsim.io.tables import ids
@@ -83,7 +83,7 @@ def select(query: Query, with_classes: bool = True, layout: "BIDSLayout | None" 
         return Selection([], unusable, _NO_GRID, image_type_of(scans, [{}] * len(scans), query, ""), None, None)
     if not opened:
         refuse_unusable([str(fault) for fault in faults.values()])
-    grid = commonest_grid([file.grid for file, _ in opened.values()])
+    grid = (public_grid if query.private else commonest_grid)([file.grid for file, _ in opened.values()])
     kind = image_type_of(list(opened), [sidecar for _, sidecar in opened.values()], query, class_column)
     readable, misfits = _fitted(opened, grid, kind, query)
     faults |= misfits
@@ -133,6 +133,10 @@ def _scans(
     if not listed:
         scans = records.joined(scans, tables, [*filter(None, [column]), *keys], query.participant_label)
     name = columns[column] if column else classes.unused_class_column(keys)
+    if column and query.private:
+        # One person's own table of sessions may not spell it for everyone.
+        shared = (table.columns.get(column) for table in tables if not table.path.name.startswith("sub-"))
+        name = next(filter(None, shared), query.label_column or column)
     scans = classes.labelled(scans, column, query)
     if keys and query.private:
         declared = {column_key(name): text for name, text in zip(names, query.covariates, strict=True)}

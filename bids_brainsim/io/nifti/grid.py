@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from math import prod
 
@@ -71,3 +71,15 @@ def commonest_grid(grids: Sequence[Grid]) -> Grid:
 
     # Rounding can give every image an affine of its own, so the leading candidates also count their near equals.
     return max((by_key[key] for key, _ in exact.most_common(5)), key=support)
+
+
+def public_grid(grids: Sequence[Grid]) -> Grid:
+    """The commonest grid. If few images have its very digits, which would tell whose header it is, they are rounded."""
+    grid = commonest_grid(grids)
+    if 4 * sum(other.key() == grid.key() for other in grids) >= len(grids):
+        return grid
+    alike = [other.affine for other in grids if np.array_equal(other.reorientation_to(grid), _UNTURNED)]
+    # Each column keeps the decimals that hold every voxel to within a quarter of the tolerance.
+    steps = ROUNDING * grid.voxel_sizes.min() / 8 / np.r_[grid.shape, 1]
+    scales = 10 ** np.ceil(-np.log10(steps))
+    return replace(grid, affine=np.round(np.median(alike, axis=0) * scales) / scales + 0.0)

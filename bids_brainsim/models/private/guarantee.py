@@ -23,8 +23,16 @@ class Guarantee:
         """
         return min(0.5 + sqrt(2 * self.rho / 12) + self.delta, 1)
 
+    @property
+    def chance_beyond(self) -> float:
+        """The most that the chance can be of an output that raises the odds by more than exp(epsilon).
+
+        It is above delta, which counts only the excess. Rho bounds the tail of the log odds as a Gaussian's.
+        """
+        return min(exp(-(max(self.epsilon - self.rho, 0) ** 2) / (4 * self.rho)) + self.delta, 1)
+
     def highest_belief(self, before: float) -> float:
-        """How sure an observer can become that a person took part, but for a chance of about delta."""
+        """How sure an observer can become that a person took part, but for `chance_beyond`."""
         return before / (before + (1 - before) * exp(-self.epsilon))
 
     def __str__(self) -> str:

@@ -6,7 +6,7 @@ import numpy as np
 
 from bids_brainsim.arrays import Array
 from bids_brainsim.errors import DataError, listing
-from bids_brainsim.models.private.curator import Curator, Noisy, Statistic, epsilon_of
+from bids_brainsim.models.private.curator import NEIGHBOURS, Curator, Noisy, Statistic, epsilon_of
 
 # A cohort's `strength` is its size times mu, where rho = mu ** 2 / 2: with the whole budget, the noise on a mean would
 # be the clipping radius over this. Under the first figure, finding the radii takes half of the budget. Under the
@@ -17,12 +17,14 @@ COUNT_SHARE, RECOUNT_SHARE, NEAR_LIMIT = 0.04, 0.08, 2
 # Some questions must merely not go wrong. Their shares are (this / strength) ** 2. For a median, a candidate beyond
 # everyone's values is then exp(-this) times as likely as the best; for a count, it is the cohort's size in SDs.
 SURE_AMONG_MANY, SURE = 13, 9
+# Beyond this strength those shares are small, so they shrink no further, and the answers get surer.
+SURE_STRENGTH = 105
 # The candidates for a radius: of any intensities, and relative to a guess.
-ANY_SIZE, NEAR_GUESS = 2.0 ** np.arange(-24, 56, 0.6), 2.0 ** np.arange(-4, 2.1, 0.25)
+ANY_SIZE, NEAR_GUESS = 2.0 ** np.arange(-36, 56, 0.6), 2.0 ** np.arange(-4, 2.1, 0.25)
 # Clipping rows at their median length leaves about this share of their mean.
 CLIPPING_LEAVES = 0.9
-# Advice aims this far above the limits, as counts are noisy.
-ADVICE_MARGIN = 1.25
+# Advice aims above the limits by this many SDs of a count's noise.
+ADVICE_SDS = 3
 
 
 class SwampedError(DataError):
@@ -53,7 +55,7 @@ class Survey:
         return float(max(LEAST_STRENGTH / strengths.sum(), LEAST_CLASS_STRENGTH / strengths.min()))
 
     def sure_share(self, sureness: float = SURE) -> float:
-        return float(sureness / self.strength) ** 2
+        return float(sureness / min(self.strength, SURE_STRENGTH)) ** 2
 
     def set_aside(self, n_radii: int) -> None:
         """Keep back what the radii to come will take. From here on, a `part` is a share of the rest."""
@@ -65,9 +67,16 @@ class Survey:
 
     def radius(self, statistic: Statistic, guess: float | None) -> float:
         """The median length of people's rows."""
-        if guess is None:
-            return self.curator.median_norm(statistic, ANY_SIZE, self.sure_share(SURE_AMONG_MANY))
-        return self.curator.median_norm(statistic, guess * NEAR_GUESS, self.sure_share())
+        if guess is not None:
+            return self.curator.median_norm(statistic, guess * NEAR_GUESS, self.sure_share())
+        radius = self.curator.median_norm(statistic, ANY_SIZE, self.sure_share(SURE_AMONG_MANY))
+        # Values beyond the candidates vote for the outermost few.
+        if not ANY_SIZE[NEIGHBOURS.max()] < radius < ANY_SIZE[-1 - NEIGHBOURS.max()]:
+            raise DataError(
+                "Within the template, most scans have values that are too small or too large for --epsilon. Check "
+                "their space, or rescale them."
+            )
+        return radius
 
     def mean(self, statistic: Statistic, radius: float, part: float) -> Noisy:
         """The mean of people's clipped rows."""
@@ -93,8 +102,9 @@ def beyond_noise(values: Array, sd: Array | float) -> Array:
 def advice_for(sizes: dict[str, int], total: int, rho: float, epsilon: float, delta: float) -> str:
     """Why `total` people, in classes of these true sizes, were refused, and what would do. For the owner alone."""
     mu, smallest = np.sqrt(2 * rho), min(sizes.values()) * total / sum(sizes.values())
-    people, each = (ceil(ADVICE_MARGIN * least / mu) for least in (LEAST_STRENGTH, LEAST_CLASS_STRENGTH))
-    needed = ADVICE_MARGIN * max(LEAST_STRENGTH / total, LEAST_CLASS_STRENGTH / smallest)
+    margin = ADVICE_SDS / np.sqrt(COUNT_SHARE + RECOUNT_SHARE)
+    for_all, for_each = LEAST_STRENGTH + margin * np.sqrt(len(sizes)), LEAST_CLASS_STRENGTH + margin
+    people, each, needed = ceil(for_all / mu), ceil(for_each / mu), max(for_all / total, for_each / smallest)
     enough = max(ceil(epsilon_of(needed**2 / 2, delta)), ceil(1.5 * epsilon))
     small = [repr(name) for name, size in sizes.items() if size < each]
     fewer = f", or leave class {listing(small)} out of --classes" if small and total >= people else ""
