@@ -13,7 +13,7 @@ from bids_brainsim.demo.tracer import Scanner
 # Uptake relative to grey matter without amyloid.
 WHITE_MATTER = 2.5
 SCALP = 0.6
-PLAQUES = 1.55  # added in typical cortex at a load of 1
+PLAQUES = 1.1  # added in typical cortex at a load of 1
 # The template calls much of the brainstem and thalamus grey matter, but their myelin binds the tracer.
 MYELIN = ((alzheimer.BRAINSTEM, 1.1), (alzheimer.THALAMUS, 0.5))
 
@@ -33,6 +33,7 @@ TENTORIUM_BY_X = (0, 10, 25, 45, 60), (2, -7, -18, -27, -32)
 TENTORIUM_BY_Y = (-95, -80, -62, -46, -36, -28, -22), (-26, -15, 2, 2, -24, -36, -90)
 # The reference region keeps this far below it, clear of spill-over from the occipital and temporal cortex.
 REFERENCE_MARGIN_MM = 8
+MEDULLA = (((0, -42, -62), (12, 14, 24)),)
 
 
 class Amyloid(alzheimer.AlzheimerTracer):
@@ -45,7 +46,7 @@ class Amyloid(alzheimer.AlzheimerTracer):
         super().__init__(anatomy)
         space = anatomy.space
         depth = _depth_below_tentorium(space)
-        brainstem = space.region(*alzheimer.BRAINSTEM)
+        brainstem = space.region(*alzheimer.BRAINSTEM, *MEDULLA)
         cerebrum = np.clip(0.5 - depth / space.voxel_size, 0, 1) * (1 - brainstem)
         self.plaques = PLAQUES * cerebrum * np.exp(sum(log * space.region(*where) for where, log in DENSITY))
         self.nonspecific = 1 + sum(extra * space.region(*where) for where, extra in MYELIN)

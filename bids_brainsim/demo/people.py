@@ -20,7 +20,7 @@ POSITIVE_LOAD_SD = 0.2
 LOWEST_POSITIVE_LOAD = 0.4
 LOAD_PER_YEAR = 0.04
 # The diagnosis changes once severity has both passed a level and risen noticeably.
-CONVERSION_SEVERITY = 0.8
+CONVERSION_SEVERITY = 0.9
 CONVERSION_RISE = 0.15
 
 STUDY_START = datetime(2015, 1, 5, 9)
