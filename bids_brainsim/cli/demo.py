@@ -16,8 +16,8 @@ TRACERS = ("fdg", "dat", "amyloid")
 class Several(argparse.Action):
     """One or more values, which DIR may follow: argparse alone would take it for another value."""
 
-    def __init__(self, *names: Any, read: Callable[[str], object], **settings: Any) -> None:
-        super().__init__(*names, nargs="+", **settings)
+    def __init__(self, read: Callable[[str], object], **settings: Any) -> None:
+        super().__init__(nargs="+", **settings)
         self.read = read
 
     def __call__(self, parser: Any, namespace: Any, values: Any, option_string: str | None = None) -> None:
