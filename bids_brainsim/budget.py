@@ -1,7 +1,9 @@
 """Deciding from the headers what fits in memory and on disk, so that a run that cannot finish stops at once."""
 
 import tempfile
+from collections.abc import Sequence
 from dataclasses import dataclass
+from operator import mul
 from pathlib import Path
 
 from bids_brainsim.errors import UsageError
@@ -36,20 +38,29 @@ class StoragePlan:
     disk_bytes: int = 0
     folder: Path = Path("/")
 
-    def require_output_space(self, output: Path, n_subjects: int) -> None:
-        to_write = max(n_subjects - staged_bytes(output) // self.scan_bytes, 0)
+    @property
+    def spill(self) -> Path | None:
+        """The folder for what memory cannot hold."""
+        return self.folder if self.on_disk else None
+
+    def require_output_space(self, output: Path, n_subjects: int, scans_each: float = 1) -> None:
+        to_write = max(round(n_subjects * scans_each) - staged_bytes(output) // self.scan_bytes, 0)
         same_disk = self.folder.stat().st_dev == nearest_existing(output).stat().st_dev
         needed = to_write * (self.scan_bytes + SUBJECT_FILES * BLOCK_BYTES) + same_disk * self.disk_bytes
         remedy = "Free some space, or lower -n."
         require_free_space(output, needed, f"{n_subjects:,} subjects", remedy, SUBJECT_FILES * to_write)
 
 
-def plan_storage(resources: Resources, selection: Selection, scan_bytes: int, model: str | None) -> StoragePlan:
-    """`model` is the one to be fitted; None if the scans are only checked."""
-    n_scans, n_voxels, work = len(selection.readable), selection.grid.n_voxels, resources.work_dir
+def plan_storage(
+    resources: Resources, selections: Sequence[Selection], scan_bytes: Sequence[int], model: str | None
+) -> StoragePlan:
+    """`scan_bytes` has the size of a scan of each tracer. `model` is the one to be fitted; None if none is."""
+    sizes, work = [len(selection.readable) for selection in selections], resources.work_dir
+    # Tracers are fitted in turn, but all their matrices are held.
+    n_scans, n_voxels = max(sizes), max(selection.grid.n_voxels for selection in selections)
     _require_memory(resources.mem_mb, PAIR_BYTES * n_scans**2, f"{n_scans:,} scans", "select fewer scans")
     _require_memory(resources.mem_mb, VOXEL_BYTES * n_voxels, f"Scans of {n_voxels:,} voxels", "resample them")
-    free, cohort_bytes = resources.mem_mb * MEGABYTE - BASE_BYTES, n_scans * scan_bytes
+    free, cohort_bytes = resources.mem_mb * MEGABYTE - BASE_BYTES, sum(map(mul, sizes, scan_bytes))
     on_disk = model is not None and cohort_bytes > COHORT_SHARE * (free - model_class(model).working_bytes(n_voxels))
     # The prepared scans, and the matrix made of them. A work folder may hold the former already.
     needed, folder = cohort_bytes * (on_disk + (on_disk or work is not None)), work or Path(tempfile.gettempdir())
@@ -60,7 +71,7 @@ def plan_storage(resources: Resources, selection: Selection, scan_bytes: int, mo
     # Each thread of the fit holds parts of the Gram matrix, blocks of the cohort and a few maps.
     thread_bytes = 12 * n_scans**2 + 8 * BLOCK_VOXELS * n_scans + 64 * n_voxels
     threads = max(min(int((1 - COHORT_SHARE) * free // thread_bytes), resources.nprocs), 1)
-    return StoragePlan(scan_bytes, on_disk, threads, needed, folder)
+    return StoragePlan(cohort_bytes // max(sum(sizes), 1) or scan_bytes[0], on_disk, threads, needed, folder)
 
 
 def _require_memory(mem_mb: int, needed: int, what: str, remedy: str) -> None:

@@ -20,15 +20,15 @@ from bids_brainsim.io.nifti.sources import Volume, flatten, read_effect_map, rea
 from bids_brainsim.io.nifti.survey import Coverage, whole_grid
 from bids_brainsim.io.tables.data_frames import covariate_cells
 from bids_brainsim.models.covariates.columns import CovariateTable
-from bids_brainsim.models.covariates.inference import covariate_table
-from bids_brainsim.models.training import FEWEST_PEOPLE, ONE_CLASS, TrainingSet
+from bids_brainsim.models.covariates.inference import covariate_table, require_learnable
+from bids_brainsim.models.training import FEWEST_PEOPLE, TrainingSet
 from bids_brainsim.numerics.geometry import Geometry
 from bids_brainsim.numerics.matrix import ScanMatrix
-from bids_brainsim.numerics.statistics import count_people
 from bids_brainsim.parallel import thread_map
+from bids_brainsim.roster import Roster, labels_and_people
 from bids_brainsim.sampling.guard import spread_sample
 from bids_brainsim.screening.sample import Sample
-from bids_brainsim.screening.verdicts import Verdicts
+from bids_brainsim.screening.verdicts import Verdicts, kept_scans
 from bids_brainsim.tidying import Intensities, Repair, Tidier, refuse_labels
 
 # The voxel size assumed for an array that comes without a mask: about that of a PET scan's resolution.
@@ -49,12 +49,21 @@ class Cohort:
         The person of each real scan.
     covariates : data frame or dict of arrays, optional
         A column of values for each covariate.
+    sessions : array of shape (subjects,), optional
+        The session of each scan, without ``ses-``. A scan without one gets a number by its order.
+    times : array of shape (subjects,), optional
+        When each scan was made: years from any origin that is the same within a person, or datetime64. NaN if unknown.
+    tracers : array of shape (subjects,), optional
+        The tracer of each scan. Each tracer's images may be on a grid of their own.
     """
 
     images: Any
     labels: Array
     groups: Array | None = None
     covariates: Any = None
+    sessions: Array | None = None
+    times: Array | None = None
+    tracers: Array | None = None
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -111,7 +120,11 @@ class ScanFormat:
 
 @dataclass(frozen=True, eq=False)
 class CohortData:
-    """A cohort as models see it. `rows` are those of the given scans that stayed; later fields are from `load_cohort`.
+    """One tracer's scans as models see them. `rows` are those of the cohort's scans that stayed.
+
+    For each of those, `persons` has its id after merging, which all tracers share; `order` the rank of its visit among
+    its person's, over all tracers; and `times` its years, which are `dated` if they came from dates. `tracer` is "" if
+    the cohort names none. The fields from `image_type` to `intensities` are from `load_cohort`.
 
     `options` are the reading options that the output records, and `covariates` the columns that the user was handed.
     `spill` is the folder for matrices that memory cannot hold. `screened` names the scans that were left out, merged
@@ -127,6 +140,12 @@ class CohortData:
     spill: Path | None = None
     intensities: Intensities = field(default_factory=Intensities)
     screened: Sequence[str] = ()
+    tracer: str = ""
+    persons: Array = field(default_factory=lambda: np.array([], str))
+    sessions: Array | None = None
+    order: Array | None = None
+    times: Array | None = None
+    dated: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -156,41 +175,47 @@ class LoadedVolume:
 
 
 def cohort_data(cohort: Cohort, mask: Any, threads: int, warn: bool = True) -> CohortData:
-    """The matrix of any cohort. That of `load_cohort` is not built again."""
+    """The matrix of a cohort of one tracer."""
+    if cohort.tracers is not None and len(set(map(str, cohort.tracers))) > 1:
+        raise DataError("This takes the scans of one tracer, but the cohort has several. Give it one at a time.")
+    return cohort_parts(cohort, mask, threads, warn)[0]
+
+
+def cohort_parts(cohort: Cohort, mask: Any, threads: int, warn: bool = True) -> list[CohortData]:
+    """The matrix of each tracer, in order of first appearance. Those of `load_cohort` are not built again."""
     scans = as_collection(cohort.images)
-    labels, people = labels_and_people(cohort, len(scans))
-    if isinstance(scans, np.ndarray):
-        data = _from_array(scans, labels, people, mask, threads, warn)
-    else:
-        data = _from_images(scans, labels, people, mask, threads, warn)
-    table = None
-    if cohort.covariates is not None and cohort.covariates is data.covariates:
-        table = data.training.covariates
-    elif cohort.covariates is not None:
-        cells, places, sources = covariate_cells(cohort.covariates)
-        if len(places) != len(scans):
-            raise DataError(f"There are {len(scans)} scans, but {len(places)} rows of covariates. Give one for each.")
-        table = covariate_table(cells, labels, places if cohort.groups is None else people, sources)
-    return replace(data, training=with_covariates(data.training, table, data.rows))
+    roster = Roster.of(cohort, len(scans))
+    tracers = list(roster.by_tracer().values())
+    if isinstance(scans, np.ndarray) and len(tracers) > 1:
+        raise DataError("An array holds one tracer. Give the scans of several as a list of images.")
+    volumes = [None] * len(scans) if isinstance(scans, np.ndarray) else [volume_behind(image) for image in scans]
+    dated = roster.dated or _has_loaded_dates(volumes, roster.times)
+    parts = [part for rows in tracers if mask is None and (part := _as_loaded(volumes, roster, rows))]
+    if len(parts) < len(tracers):
+        parts, roster = _screened(scans, roster, mask, threads, warn)
+    described = replace(roster, dated=dated).part_fields()
+    parts = [replace(part, **fields) for part, fields in zip(parts, described, strict=True)]
+    if cohort.covariates is not None and all(cohort.covariates is part.covariates for part in parts):
+        return parts
+    table = _covariate_table(cohort, len(scans))
+    return [replace(part, training=with_covariates(part.training, table, part.rows, part.tracer)) for part in parts]
 
 
-def labels_and_people(cohort: Cohort, n_scans: int) -> tuple[list[str], list[str]]:
-    """Each scan's class and person, as text."""
-    labels = _per_scan([ONE_CLASS] * n_scans if cohort.labels is None else cohort.labels, "labels", n_scans)
-    return labels, _per_scan(range(n_scans) if cohort.groups is None else cohort.groups, "groups", n_scans)
+def _covariate_table(cohort: Cohort, n_scans: int) -> CovariateTable | None:
+    if cohort.covariates is None:
+        return None
+    cells, places, sources = covariate_cells(cohort.covariates)
+    if len(places) != n_scans:
+        raise DataError(f"There are {n_scans} scans, but {len(places)} rows of covariates. Give one for each.")
+    labels, people = labels_and_people(cohort, n_scans)
+    return covariate_table(cells, labels, places if cohort.groups is None else people, sources)
 
 
-def with_covariates(training: TrainingSet, table: CovariateTable | None, rows: Array) -> TrainingSet:
-    """With the table's `rows`. Screening may have left a level with too few people."""
-    if table and (training.screening.strays or training.screening.merged):
+def with_covariates(training: TrainingSet, table: CovariateTable | None, rows: Array, tracer: str) -> TrainingSet:
+    """With the table's `rows`, among which a level may have too few people."""
+    if table and (len(rows) < len(table.values) or training.screening.merged):
         table = table.subset(rows)
-        for column, values in zip(table.columns, table.values.T, strict=True):
-            for number, level in enumerate(column.levels):
-                if count_people(training.people[values == number]) < FEWEST_PEOPLE:
-                    raise DataError(
-                        f"Of the people who remain, fewer than {FEWEST_PEOPLE} have {column.name} {level!r}, which "
-                        "would give them away. Mend the scans named above, or leave the covariate out."
-                    )
+        require_learnable(table, training.labels.tolist(), training.people.tolist(), tracer)
     return replace(training, covariates=table)
 
 
@@ -212,93 +237,115 @@ def as_collection(scans: Any, fewest: int = 2) -> Array | list[Any]:
         raise DataError(f"An array of scans must hold numbers as (subjects, voxels). {error}") from None
 
 
-def _texts(values: Array) -> list[str]:
-    return ["" if value is None or str(value) in ("nan", "<NA>") else str(value) for value in values.tolist()]
+def _has_loaded_dates(volumes: list[Any], times: Array | None) -> bool:
+    """Whether `times` are those that `load_cohort` took from dates."""
+    if times is None or not all(isinstance(volume, LoadedVolume) and volume.data.dated for volume in volumes):
+        return False
+    return np.array_equal([volume.data.times[volume.row] for volume in volumes], times, equal_nan=True)
 
 
-def _per_scan(values: Any, what: str, n_scans: int) -> list[str]:
-    array = np.asarray(values)
-    if array.shape != (n_scans,):
-        raise DataError(f"There are {n_scans} scans, but {what} has shape {array.shape}. Give one for each scan.")
-    texts = _texts(array)
-    if "" in texts:
-        raise DataError(f"Some {what} are missing. Leave those scans out.")
-    return texts
+def _source_of(volumes: list[Any]) -> CohortData | None:
+    """The matrix from `load_cohort` that all these volumes are rows of, if any."""
+    shared = all(isinstance(volume, LoadedVolume) and volume.data is volumes[0].data for volume in volumes)
+    return volumes[0].data if shared else None
 
 
-def _from_images(
-    images: list[Any], labels: list[str], people: list[str], mask: Any, threads: int, warn: bool
-) -> CohortData:
-    behind = [volume_behind(image) for image in images]
-    source = behind[0].data if isinstance(behind[0], LoadedVolume) else None
-    rows = [volume.row for volume in behind if isinstance(volume, LoadedVolume) and volume.data is source]
-    if source and mask is None and rows == list(range(len(images))):
-        loaded = source.training
-        if np.array_equal(np.array(loaded.classes)[loaded.labels], labels):
-            regrouped = TrainingSet.of(loaded.scans, labels, people, loaded.geometry)
-            return replace(source, training=replace(loaded, people=regrouped.people), rows=np.array(rows))
-    source = source if len(rows) == len(images) else None
-    grid, packed, names = read_images(images, threads)
-    scans = _Scans(lambda row: packed[row].unpack(grid.n_voxels), names, labels, people, whole_grid(grid))
-    tidier = scans.screened(threads, warn, checked=source is not None)
-    inside, kept = tidier.mask(None if mask is None else read_mask(mask, grid)), tidier.kept.rows.tolist()
-    blank, intensities = (
-        PackedVolume.of(np.zeros(grid.n_voxels, np.float32)),
-        source.intensities if source else Intensities(),
+def _as_loaded(volumes: list[Any], roster: Roster, rows: Array) -> CohortData | None:
+    """The matrix that `load_cohort` built, if these `rows` are still its scans, in its order and classes."""
+    own, labels = [volumes[row] for row in rows], roster.labels[rows].tolist()
+    if (source := _source_of(own)) is None or [volume.row for volume in own] != list(range(len(own))):
+        return None
+    loaded = source.training
+    if not np.array_equal(np.array(loaded.classes)[loaded.labels], labels):
+        return None
+    regrouped = TrainingSet.of(loaded.scans, labels, roster.people[rows].tolist(), loaded.geometry)
+    return replace(source, training=replace(loaded, people=regrouped.people), rows=rows)
+
+
+def _screened(
+    scans: Array | list[Any], roster: Roster, mask: Any, threads: int, warn: bool
+) -> tuple[list[CohortData], Roster]:
+    """Each tracer's matrix, and the roster of the scans that stayed."""
+    tracers = list(roster.by_tracer().values())
+    if isinstance(scans, np.ndarray):
+        given = [_from_array(scans, mask, threads)]
+    else:
+        given = [_from_images([scans[row] for row in rows], rows, mask, threads) for rows in tracers]
+    rosters = [roster.subset(rows) for rows in tracers]
+    samples, verdicts, coverages = zip(*map(_Scans.surveyed, given, rosters), strict=True)
+    kept = kept_scans(
+        verdicts, FEWEST_PEOPLE, [None if own.sessions is None else own.sessions.tolist() for own in rosters]
     )
-
-    def take(row: int, voxels: Array) -> PackedVolume:
-        within, packed[kept[row]] = packed[kept[row]].split(voxels, blank)
-        return within
-
-    training = tidier.training(take, inside, intensities)
-    return CohortData(
-        training,
-        ScanFormat(training.geometry, grid),
-        tidier.kept.rows,
-        source.image_type if source else None,
-        screened=tidier.notes,
-    )
+    parts = []
+    for number, (own, rows) in enumerate(zip(given, tracers, strict=True)):
+        tidier = Tidier(samples[number], own.read, verdicts[number], kept[number], coverages[number], threads, warn)
+        parts.append(CohortData(*own.build(tidier), rows[tidier.kept.rows], own.image_type, screened=tidier.notes))
+    return parts, roster.remaining(kept)
 
 
 @dataclass(frozen=True, eq=False)
 class _Scans:
-    """Scans in memory. `read(row)` gives the columns of `place`, whose layout is made up unless `located`."""
+    """Scans in memory. `read(row)` gives the columns of `place`, whose layout is made up unless `located`.
+
+    `build` makes the matrix of those that stay. Only scans that `load_cohort` has checked have an `image_type`.
+    """
 
     read: Callable[[int], Array]
+    build: Callable[[Tidier], tuple[TrainingSet, ScanFormat]]
     names: list[str]
-    labels: list[str]
-    people: list[str]
     place: Geometry
     located: bool = True
+    image_type: ImageType | None = None
 
-    def screened(self, threads: int, warn: bool, checked: bool = False) -> Tidier:
-        """Scans that were `checked` are known not to be label images."""
-        voxels, coverage = spread_sample(int(self.place.mask.sum())), Coverage()
+    def surveyed(self, roster: Roster) -> tuple[Sample, Verdicts, Coverage]:
+        voxels, coverage, labels = spread_sample(int(self.place.mask.sum())), Coverage(), roster.labels.tolist()
         values = np.empty((len(self.names), len(voxels)), np.float32)
-        for row, (name, label) in enumerate(zip(self.names, self.labels, strict=True)):
+        for row, (name, label) in enumerate(zip(self.names, labels, strict=True)):
             scan = self.read(row)
             values[row] = scan[voxels]
             coverage.add(label, present := scan != 0)
-            if not checked:
+            if not self.image_type:
                 refuse_labels(scan, scan[present], self.place if self.located else None, name)
         sample = Sample(values, voxels, self.place, self.located)
-        verdicts = Verdicts.of(sample, self.read, self.names, self.labels)
-        kept = verdicts.kept(self.people, FEWEST_PEOPLE, once=False)
-        return Tidier(sample, self.read, verdicts, kept, coverage, threads, warn)
+        sessions = None if roster.sessions is None else roster.sessions.tolist()
+        return sample, Verdicts.of(sample, self.read, self.names, labels, roster.people.tolist(), sessions), coverage
+
+
+def _from_images(images: list[Any], numbers: Array, mask: Any, threads: int) -> _Scans:
+    source = _source_of([volume_behind(image) for image in images])
+    grid, packed, names = read_images(images, threads, numbers=numbers.tolist())
+
+    def build(tidier: Tidier) -> tuple[TrainingSet, ScanFormat]:
+        inside, kept = tidier.mask(None if mask is None else read_mask(mask, grid)), tidier.kept.rows.tolist()
+        blank = PackedVolume.of(np.zeros(grid.n_voxels, np.float32))
+
+        def take(row: int, voxels: Array) -> PackedVolume:
+            within, packed[kept[row]] = packed[kept[row]].split(voxels, blank)
+            return within
+
+        training = tidier.training(take, inside, source.intensities if source else Intensities())
+        return training, ScanFormat(training.geometry, grid)
+
+    kind = source.image_type if source else None
+    return _Scans(lambda row: packed[row].unpack(grid.n_voxels), build, names, whole_grid(grid), image_type=kind)
 
 
 def read_images(
-    images: Sequence[Any], threads: int, choose_grid: Callable[[Sequence[Grid]], Grid] = commonest_grid
+    images: Sequence[Any],
+    threads: int,
+    choose_grid: Callable[[Sequence[Grid]], Grid] = commonest_grid,
+    numbers: Sequence[int] = (),
 ) -> tuple[Grid, dict[int, PackedVolume], list[str]]:
     """The images' grid, each one's voxels on it, and their names."""
-    volumes = _opened(images)
+    volumes = _opened(images, numbers)
     grid = choose_grid([volume.grid for volume in volumes])
     return grid, _packed(volumes, grid, threads), [volume.name for volume in volumes]
 
 
-def _opened(images: Sequence[Any]) -> list[Volume]:
-    return [Volume(image, f"Image {number}") for number, image in enumerate(images)]
+def _opened(images: Sequence[Any], numbers: Sequence[int] = ()) -> list[Volume]:
+    return [
+        Volume(image, f"Image {number}") for number, image in zip(numbers or range(len(images)), images, strict=True)
+    ]
 
 
 def _packed(volumes: Sequence[Volume], grid: Grid, threads: int) -> dict[int, PackedVolume]:
@@ -308,7 +355,7 @@ def _packed(volumes: Sequence[Volume], grid: Grid, threads: int) -> dict[int, Pa
     return dict(enumerate(thread_map(read, volumes, threads)))
 
 
-def _from_array(array: Array, labels: list[str], people: list[str], mask: Any, threads: int, warn: bool) -> CohortData:
+def _from_array(array: Array, mask: Any, threads: int) -> _Scans:
     """Columns are `volume[mask]`, as nilearn's maskers give them. Without a mask they fill a cube, row by row."""
     if mask is None:
         side = int(np.ceil(array.shape[1] ** (1 / 3))) + 1
@@ -321,14 +368,18 @@ def _from_array(array: Array, labels: list[str], people: list[str], mask: Any, t
     if not array.any():
         raise DataError("Every scan is blank, so there is nothing to model.")
     names = [f"Row {row}" for row in range(len(array))]
-    tidier = _Scans(array.__getitem__, names, labels, people, place, mask is not None).screened(threads, warn)
-    columns, kept = tidier.mask(tidier.coverage.total() > 0), tidier.kept
-    if tidier.is_whole and columns.all() and len(kept.rows) == len(array):
-        # The user's own array serves, as nothing is written to it.
-        whole = TrainingSet.of(ScanMatrix(array, threads), labels, kept.people, place)
-        training = tidier.described(whole, columns)
-    else:
-        bits = np.packbits(columns)
-        training = tidier.training(lambda row, _: PackedVolume(bits, tidier.read(row)[columns]), columns, Intensities())
-    scan_format = ScanFormat(training.geometry, None, np.flatnonzero(~columns).tolist())
-    return CohortData(training, scan_format, kept.rows, screened=tidier.notes)
+
+    def build(tidier: Tidier) -> tuple[TrainingSet, ScanFormat]:
+        columns, kept = tidier.mask(tidier.coverage.total() > 0), tidier.kept
+        if tidier.is_whole and columns.all() and len(kept.rows) == len(array):
+            # The user's own array serves, as nothing is written to it.
+            whole = TrainingSet.of(ScanMatrix(array, threads), kept.labels, kept.people, place)
+            training = tidier.described(whole, columns)
+        else:
+            bits = np.packbits(columns)
+            training = tidier.training(
+                lambda row, _: PackedVolume(bits, tidier.read(row)[columns]), columns, Intensities()
+            )
+        return training, ScanFormat(training.geometry, None, np.flatnonzero(~columns).tolist())
+
+    return _Scans(array.__getitem__, build, names, place, mask is not None)

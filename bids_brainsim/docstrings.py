@@ -10,8 +10,10 @@ participant_label : str or list of str, optional
     Use only these participants, with or without ``sub-``.
 session_label : str or list of str, optional
     Use only these sessions, with or without ``ses-``.
-tracer_label : str, optional
-    The tracer, such as ``"FDG"``.
+sessions : {"first", "all"}, default "first"
+    One scan of each person and class; or every session, so that synthetic people have visits as real ones do.
+tracer_label : str or list of str, optional
+    The tracer, such as ``"FDG"``. With several, synthetic people have a scan of each.
 space : str, optional
     The template space; ``"none"`` for names without one.
 suffix : str, optional
@@ -31,10 +33,11 @@ min_class_size : int, default 5
 covariates : str or list of str, optional
     Columns to condition on. ``"NAME:numeric"`` or ``"NAME:categorical"`` sets a column's type. With
     `epsilon`, declare each one's range or levels: ``"age=50:90"``, ``"sex=F,M"``.
-normalization : {"auto", "max", "mean", "reference", "none"}, default "auto"
+normalization : {"auto", "max", "mean", "reference", "none"} or list of them, default "auto"
     What each image is divided by. ``"auto"`` is ``"max"`` for PET and SPECT not in SUVR, and otherwise ``"none"``.
-reference_mask : path or image, optional
-    The region for ``normalization="reference"``.
+    A list has one for each tracer.
+reference_mask : path, image or list of them, optional
+    The region for ``normalization="reference"``. A list has one for each tracer that is normalized so.
 mask : path or image, optional
     The voxels to model. By default those that are non-zero in half the scans of some class.
 frames : (float, float), optional

@@ -46,7 +46,15 @@ def offline() -> Iterator[None]:
 
 
 with offline():
-    from nipype.interfaces.base import BaseInterfaceInputSpec, Directory, File, SimpleInterface, TraitedSpec, traits
+    from nipype.interfaces.base import (
+        BaseInterfaceInputSpec,
+        Directory,
+        File,
+        InputMultiObject,
+        SimpleInterface,
+        TraitedSpec,
+        traits,
+    )
 
 
 class _Absolute:
@@ -67,7 +75,9 @@ class JobInputSpec(BaseInterfaceInputSpec):
     output_dir = _Folder(mandatory=True, hash_files=False, desc="where the synthetic dataset goes")
     labels = _InputFile(desc="a table of classes, or the raw BIDS folder that holds the tables")
     mask = _InputFile(desc="the voxels to model")
-    reference_mask = _InputFile(desc="the region for reference normalization")
+    reference_mask = InputMultiObject(
+        _InputFile(), desc="the region for reference normalization, or one for each tracer"
+    )
     design = _InputFile(desc="a table of the subjects to draw")
     from_model = _InputFile(desc="a saved model to draw from")
     atlas = _InputFile(desc="a label image of the regions to audit")
@@ -155,9 +165,8 @@ class PrepareScans(_JobInterface):
                 reader = CohortReader(settings.query, settings.resources, kept, with_classes=False)
             else:
                 reader = job.checked_reader(settings, kept)
-                job.checked_atlas(settings, reader)
-            reader.prepare(range(len(reader.selection.readable))[chunk::n_chunks])
-        return {"out_files": list(map(str, reader.kept_files()))}
+                job.checked_atlases(settings, reader)
+            return {"out_files": list(map(str, reader.prepare(chunk, n_chunks)))}
 
 
 class FitModel(_JobInterface):

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
 from functools import partial
+from numbers import Integral
 from typing import Any
 
 from threadpoolctl import threadpool_limits
@@ -14,7 +15,7 @@ from bids_brainsim.docstrings import fill_doc
 from bids_brainsim.errors import DataError, UsageError
 from bids_brainsim.evaluation.regional.regions import Atlas
 from bids_brainsim.io.atlas import read_atlas
-from bids_brainsim.io.bids.finding import require_folder
+from bids_brainsim.io.bids.finding import Scan, require_folder
 from bids_brainsim.io.derivatives.dataset import read_user_description, require_writable
 from bids_brainsim.io.nifti.sources import read_effect_map, read_map
 from bids_brainsim.io.work_folder import FolderStore, key_of, work_store
@@ -23,7 +24,7 @@ from bids_brainsim.models.private.curator import opendp
 from bids_brainsim.progress import log
 from bids_brainsim.publishing import DatasetWriter, SyntheticDataset, claimed, write_internal_report
 from bids_brainsim.resources import available_cpus
-from bids_brainsim.settings import Effect, Settings, StrPath
+from bids_brainsim.settings import Effect, Order, Settings, StrPath
 from bids_brainsim.simulator import BrainSimulator, request_for, seed_from
 
 
@@ -34,7 +35,8 @@ def synthesize(
     *,
     participant_label: str | Sequence[str] | None = None,
     session_label: str | Sequence[str] | None = None,
-    tracer_label: str | None = None,
+    sessions: str = "first",
+    tracer_label: str | Sequence[str] | None = None,
     space: str | None = None,
     suffix: str | None = None,
     bids_filter_file: StrPath | None = None,
@@ -44,7 +46,7 @@ def synthesize(
     classes: str | Sequence[Any] | None = None,
     min_class_size: int = 5,
     covariates: str | Sequence[str] | None = None,
-    normalization: str = "auto",
+    normalization: str | Sequence[str] = "auto",
     reference_mask: Any = None,
     mask: Any = None,
     frames: tuple[float, float] | None = None,
@@ -115,7 +117,8 @@ def audited_simulator(settings: Settings) -> BrainSimulator:
     }
     with work_store(settings.resources.work_dir) as kept:
         reader = checked_reader(settings, kept)
-        atlas = checked_atlas(settings, reader)
+        atlases = checked_atlases(settings, reader)
+        atlas = atlases[0] if atlases and not settings.query.linking_option else settings.atlas
         template = None if settings.template is None else read_map(settings.template, reader.selection.grid)
         cohort = reader.read()
         key = key_of("fit", reader.key, settings.config, template)
@@ -128,7 +131,9 @@ def audited_simulator(settings: Settings) -> BrainSimulator:
             simulator.fit(cohort)
             if kept:
                 kept[key] = simulator
-        key = key_of("evaluation", key, settings.evaluate, simulator.seed_, atlas and (atlas.labels, atlas.names))
+        key = key_of(
+            "evaluation", key, settings.evaluate, simulator.seed_, [(one.labels, one.names) for one in atlases]
+        )
         if kept and (evidence := kept.get(key)):
             log.info("Reusing the evaluation from the work folder.")
             simulator.evaluation_, simulator.report_maps_ = evidence
@@ -149,26 +154,43 @@ def checked_reader(settings: Settings, kept: FolderStore | None) -> CohortReader
         opendp()
     reader = CohortReader(settings.query, settings.resources, kept, settings.config.model)
     selection, destination = reader.selection, settings.destination
-    scans = [*(item.scan for item in selection.readable), *(scan for scan, _ in selection.unusable)]
-    settings.config.most_components(len(scans))
+    scans = [scan for one in reader.selections for scan in one.scans]
+    settings.config.most_components(min(len(one.scans) for one in reader.selections))
     sizes = dict(sorted(Counter(scan.label for scan in scans).items()))
     columns, class_column = selection.covariates.columns if selection.covariates else (), selection.kind.class_column
     require_writable(class_column, sizes, columns)
     if destination.dataset_description:
         read_user_description(destination.dataset_description)
+    if settings.query.linking_option:
+        # Only the fitted model can tell what else the order may ask for.
+        n_people = _people_ordered(settings.order, scans)
+        scans_each = len(scans) / len({scan.subject for scan in scans})
+        reader.plan.require_output_space(destination.output_dir, n_people, scans_each)
+        return reader
     request = request_for(settings.order, sizes, columns, class_column, partial(read_effect_map, grid=selection.grid))
     reader.plan.require_output_space(destination.output_dir, request.total)
     return reader
 
 
-def checked_atlas(settings: Settings, reader: CohortReader) -> Atlas | None:
-    """The atlas, if any, on the cohort's grid. It is read before the scans are."""
-    if settings.atlas is None:
-        return None
-    atlas, mask = read_atlas(settings.atlas, reader.selection.grid), reader.selection.mask
-    if mask is not None:
-        atlas.within(mask)
-    return atlas
+def _people_ordered(order: Order, scans: Sequence[Scan]) -> int:
+    """The fewest people that an order may stand for, where each has several scans."""
+    n_people, wanted = len({scan.subject for scan in scans}), order.n_subjects
+    if wanted is None:
+        return n_people if order.design is None else 1
+    counts = wanted.values() if isinstance(wanted, Mapping) else [wanted] * len({scan.label for scan in scans})
+    numbers = [int(count) for count in counts if isinstance(count, Integral)]
+    classes_are_apart = len({(scan.subject, scan.label) for scan in scans}) == n_people
+    return sum(numbers) if classes_are_apart else max(numbers, default=0)
+
+
+def checked_atlases(settings: Settings, reader: CohortReader) -> list[Atlas]:
+    """The atlas, if any, on each tracer's grid. It is read before the scans are."""
+    atlases = []
+    for selection in reader.selections if settings.atlas is not None else ():
+        atlases.append(read_atlas(settings.atlas, selection.grid))
+        if selection.mask is not None:
+            atlases[-1].within(selection.mask)
+    return atlases
 
 
 def check_scans(settings: Settings) -> str:
@@ -179,16 +201,15 @@ def check_scans(settings: Settings) -> str:
     with work_store(work) as kept:
         reader = CohortReader(settings.query, settings.resources, kept, with_classes=False)
         problems, remarks = reader.check()
-    verdicts = [(item.scan, problems.get(row)) for row, item in enumerate(reader.selection.readable)]
-    remark_on = {reader.selection.readable[row].scan: remark for row, remark in remarks.items()}
-    verdicts += reader.selection.unusable
-    for scan, problem in sorted(verdicts, key=lambda verdict: verdict[0].path):
-        visit = f"sub-{scan.subject}" + (f" ses-{scan.session}" if scan.session else "")
-        print(f"{visit}: unusable. {problem}" if problem else f"{visit}: {remark_on.get(scan, 'ok')}")
-    if n_bad := sum(problem is not None for _, problem in verdicts):
-        raise DataError(f"{n_bad} of {len(verdicts)} scans are unusable. Mend or leave out those named above.")
+    scans = sorted((scan for one in reader.selections for scan in one.scans), key=lambda scan: scan.path)
+    for scan in scans:
+        entities = {"sub": scan.subject, "ses": scan.session, "trc": scan.tracer}
+        visit = " ".join(f"{key}-{label}" for key, label in entities.items() if label)
+        print(f"{visit}: unusable. {problems[scan]}" if scan in problems else f"{visit}: {remarks.get(scan, 'ok')}")
+    if problems:
+        raise DataError(f"{len(problems)} of {len(scans)} scans are unusable. Mend or leave out those named above.")
     kept_in = f" They are kept in {work} for the group level." if work else ""
-    return f"Checked and normalized {len(verdicts)} scans.{kept_in}"
+    return f"Checked and normalized {len(scans)} scans.{kept_in}"
 
 
 def _loaded_simulator(settings: Settings) -> BrainSimulator:

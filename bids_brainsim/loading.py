@@ -1,8 +1,6 @@
 """From a BIDS dataset to a cohort: selecting scans, then reading, normalizing and checking them."""
 
-import tempfile
 from collections.abc import Sequence
-from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,28 +8,24 @@ import numpy as np
 
 from bids_brainsim.arrays import Array
 from bids_brainsim.budget import plan_storage
-from bids_brainsim.cohort import Cohort, CohortData, LoadedVolume, ScanFormat, with_covariates
+from bids_brainsim.cohort import Cohort
 from bids_brainsim.docstrings import fill_doc
-from bids_brainsim.errors import BrainSimError, listing, refuse_unusable
+from bids_brainsim.errors import listing, refuse_unusable
+from bids_brainsim.io.bids.finding import Scan
 from bids_brainsim.io.bids.query import Query
-from bids_brainsim.io.bids.selection import select
-from bids_brainsim.io.nifti.intensity import normalized
-from bids_brainsim.io.nifti.packed import PackedVolume, lazy_images
-from bids_brainsim.io.nifti.sources import flatten
-from bids_brainsim.io.nifti.survey import Coverage, whole_grid
+from bids_brainsim.io.bids.selection import Selection, select
+from bids_brainsim.io.nifti.packed import lazy_images
 from bids_brainsim.io.tables.data_frames import real_columns
 from bids_brainsim.io.tables.reading import column_key
-from bids_brainsim.io.work_folder import FolderStore, SpoolStore, Store, content_digest, key_of, work_store
+from bids_brainsim.io.work_folder import FolderStore, SpoolStore, Store, key_of, work_store
 from bids_brainsim.models.config import ModelConfig
 from bids_brainsim.models.covariates.columns import CovariateTable, split_type
-from bids_brainsim.parallel import thread_map
+from bids_brainsim.preparing import Preparer, scan_bytes
 from bids_brainsim.private_fit import SeparateScans, SeparateVolume
-from bids_brainsim.progress import log, track
-from bids_brainsim.sampling.guard import spread_sample
-from bids_brainsim.screening.sample import Sample
-from bids_brainsim.screening.verdicts import Verdicts
+from bids_brainsim.progress import log
+from bids_brainsim.roster import Roster
+from bids_brainsim.screening.verdicts import Kept, kept_scans
 from bids_brainsim.settings import Resources, StrPath, build
-from bids_brainsim.tidying import Intensities, Tidier, refuse_labels
 
 
 @fill_doc
@@ -40,7 +34,8 @@ def load_cohort(
     *,
     participant_label: str | Sequence[str] | None = None,
     session_label: str | Sequence[str] | None = None,
-    tracer_label: str | None = None,
+    sessions: str = "first",
+    tracer_label: str | Sequence[str] | None = None,
     space: str | None = None,
     suffix: str | None = None,
     bids_filter_file: StrPath | None = None,
@@ -50,7 +45,7 @@ def load_cohort(
     classes: str | Sequence[Any] | None = None,
     min_class_size: int = 5,
     covariates: str | Sequence[str] | None = None,
-    normalization: str = "auto",
+    normalization: str | Sequence[str] = "auto",
     reference_mask: Any = None,
     mask: Any = None,
     frames: tuple[float, float] | None = None,
@@ -72,7 +67,8 @@ def load_cohort(
     Returns
     -------
     Cohort
-        The scans as nibabel images that build their volume when asked, with the class and the person of each.
+        The scans as nibabel images that build their volume when asked, with the class and the person of each. With
+        ``sessions="all"`` it also has their sessions and times, and with several tracers the tracer of each.
     """
     options = locals()
     resources = build(Resources, options)
@@ -95,133 +91,80 @@ class CohortReader:
         model: str = ModelConfig.model,
         with_classes: bool = True,
     ) -> None:
-        self.query, self.resources, self._kept = query, resources, kept
-        self.selection = selection = select(query, with_classes, query.layout)
-        if selection.readable:
-            log.info("Found %d %s scans: %s.", len(selection.readable), selection.kind.suffix, selection.grid)
-            log.info("Intensity normalization: %s.", selection.kind.normalization)
-        for column in selection.covariates.columns if selection.covariates else ():
+        self.query, self.selections = query, select(query, with_classes, query.layout)
+        for selection in (selection for selection in self.selections if selection.readable):
+            kind, tracer = selection.kind, selection.tracer
+            log.info("Found %d %s scans: %s.", len(selection.readable), tracer or kind.suffix, selection.grid)
+            log.info("Intensity normalization%s: %s.", tracer and f" of {tracer}", kind.normalization)
+        for column in self.selection.covariates.columns if self.selection.covariates else ():
             values = (
                 f"levels {listing(column.levels)}" if column.levels else f"numeric, {column.low:g} to {column.high:g}"
             )
             log.info("Covariate %s: %s.", column.name, values)
-        self._place = whole_grid(selection.grid)
-        self.plan = plan_storage(resources, selection, self._scan_bytes(), model if with_classes else None)
-        self._spill = (resources.work_dir or Path(tempfile.gettempdir())) if self.plan.on_disk else None
-        self._store: Store | None = kept or (SpoolStore(self._spill) if self._spill else {} if with_classes else None)
-        self._keys: dict[int, str] = {}
-        self._coverage = Coverage()
+        sizes = [scan_bytes(selection) for selection in self.selections]
+        self.plan = plan = plan_storage(resources, self.selections, sizes, model if with_classes else None)
 
-    def prepare(self, rows: Sequence[int]) -> dict[int, Array | str]:
-        """Read and store some scans. Each gives a sample of its voxels, or else what is wrong with it."""
-        selection, reused = self.selection, []
-        n_voxels, reference = selection.grid.n_voxels, key_of(selection.reference)
-        sampled = spread_sample(n_voxels)
+        def store() -> Store | None:
+            return kept or (SpoolStore(plan.spill) if plan.spill else {} if with_classes else None)
 
-        def look(row: int) -> tuple[Array, Array] | str:
-            item, file = selection.readable[row], selection.readable[row].file
-            layout = (item.weights, item.orientation.tolist())
-            content = [content_digest(part) for part in file.files.values()] if self._kept else row
-            self._keys[row] = key = key_of(item.kind.normalization, reference, selection.grid.shape, content, layout)
-            try:
-                if self._kept and (packed := self._kept.get(key)):
-                    reused.append(row)
-                else:
-                    packed = self._normalized(row)
-                    if self._store is not None:
-                        self._store[key] = packed
-            except BrainSimError as error:
-                return str(error)
-            return packed.present(n_voxels), packed.at(sampled)
+        self._tracers = [Preparer(selection, store(), resources.nprocs) for selection in self.selections]
 
-        found: dict[int, Array | str] = {}
-        with closing(thread_map(look, rows, self.resources.nprocs)) as looks:
-            for seen, row in zip(track(looks, "Reading scans", len(rows)), rows, strict=True):
-                found[row] = seen if isinstance(seen, str) else seen[1]
-                if not isinstance(seen, str):
-                    self._coverage.add(selection.readable[row].scan.label, seen[0])
-        if reused:
-            log.info("Reusing %d prepared scans from the work folder.", len(reused))
-        return found
+    @property
+    def selection(self) -> Selection:
+        """That of the first tracer. All have the same classes, class column and covariates."""
+        return self.selections[0]
 
-    def kept_files(self) -> list[Path]:
-        """Where the prepared scans lie in the work folder."""
-        return [path for key in self._keys.values() if self._kept and (path := self._kept.folder / key).exists()]
+    def prepare(self, chunk: int, n_chunks: int) -> list[Path]:
+        """Read a share of each tracer's scans. Gives where they lie in the work folder."""
+        for tracer in self._tracers:
+            tracer.prepare(range(len(tracer.scans))[chunk::n_chunks])
+        return [path for tracer in self._tracers for path in tracer.kept_files()]
 
-    def check(self) -> tuple[dict[int, str], dict[int, str]]:
+    def check(self) -> tuple[dict[Scan, str], dict[Scan, str]]:
         """Prepare every scan. Gives what is wrong with each unusable one, and what the group level does with others."""
-        problems, rows, screened = self._screened()
-        if screened is None:
-            return problems, {}
-        verdicts, people = screened[1], [self.selection.readable[row].scan.subject for row in rows]
-        remarks = {
-            rows[one]: f"the same person as sub-{people[other]}."
-            for pair in verdicts.rescans
-            for one, other in (pair, pair[::-1])
-            if people[one] != people[other]
-        }
-        strays = {rows[row]: sentence for row, sentence in verdicts.strays.items()}
-        if verdicts.many_strays:
-            return strays | problems, remarks
-        return problems, remarks | {row: f"left out. {sentence}" for row, sentence in strays.items()}
+        problems = {scan: problem for selection in self.selections for scan, problem in selection.unusable}
+        remarks: dict[Scan, str] = {}
+        for tracer in self._tracers:
+            for found, own in zip((problems, remarks), tracer.check(), strict=True):
+                found |= {tracer.scans[row]: text for row, text in own.items()}
+        return problems, remarks
 
     def read(self) -> Cohort:
         """The cohort, if every scan is usable."""
+        problems = [problem for selection in self.selections for _, problem in selection.unusable]
+        refuse_unusable(problems + [problem for tracer in self._tracers for problem in tracer.screen().values()])
         if self.query.private:
-            return self._read_separately()
-        selection, store, tidier = self.selection, self._store, self._tidier()
-        assert store is not None
-        kept, mask = tidier.kept, tidier.mask(selection.mask)
-        keys, blank = [self._keys[row] for row in kept.rows.tolist()], PackedVolume.of(np.zeros(len(mask), np.float32))
+            return self._read_separately(self._tracers[0])
+        slots = [[scan.visit or scan.label for scan in tracer.scans] for tracer in self._tracers]
+        kept = kept_scans([tracer.verdicts for tracer in self._tracers], self.query.min_class_size, slots)
+        roster, covariates = self._roster().remaining(kept), self._covariates(kept)
+        images, contents = [], []
+        for tracer, own, fields in zip(self._tracers, kept, roster.part_fields(), strict=True):
+            selection, options = tracer.selection, _recorded(tracer.selection.query)
+            data, own_images = tracer.loaded(own, self.plan, options=options, covariates=covariates, **fields)
+            images += own_images
+            voxels = (sorted(tracer.keys.items()), own.rows, data.format.modelled, selection.grid.key())
+            contents.append((voxels, selection.covariates, selection.kind, selection.n_later, options, data.screened))
+        self.key = key_of(contents, roster)
+        tracers = roster.tracers if len(kept) > 1 else None
+        return Cohort(images, roster.labels, roster.people, covariates, roster.sessions, roster.times, tracers)
 
-        def take(row: int, voxels: Array) -> PackedVolume:
-            """In memory, a scan keeps only what the matrix will not hold."""
-            inside, outside = store[keys[row]].split(voxels, blank)
-            if isinstance(store, dict):
-                store[keys[row]] = outside
-            return inside
-
-        method = selection.kind.normalization
-        intensities = Intensities(method, selection.reference if method == "reference" else None)
-        training = with_covariates(
-            tidier.training(take, mask, intensities, self._spill), selection.covariates, kept.rows
-        )
-        data = CohortData(
-            training,
-            ScanFormat(training.geometry, selection.grid),
-            kept.rows,
-            selection.kind,
-            self._recorded(),
-            self._covariates(training.covariates),
-            self._spill,
-            intensities,
-            tidier.notes,
-        )
-        described = (selection.grid.key(), selection.covariates, selection.kind, data.options, data.screened)
-        self.key = key_of(sorted(self._keys.items()), kept.rows, kept.labels, kept.people, mask, described)
-        rest = (lambda row: store[keys[row]]) if selection.mask is None else (lambda _: blank)
-        volumes = [LoadedVolume(data, row, rest, tidier.repairs.get(row)) for row in range(len(keys))]
-        return Cohort(
-            lazy_images(volumes, selection.grid), np.array(kept.labels), np.array(kept.people), data.covariates
-        )
-
-    def _read_separately(self) -> Cohort:
+    def _read_separately(self, tracer: Preparer) -> Cohort:
         """Screening only tells the owner what it finds."""
-        selection, store, verdicts = self.selection, self._store, self._usable()[1]
+        selection, store, verdicts = tracer.selection, tracer.store, tracer.verdicts
         assert store is not None
-        labels, people = zip(*((item.scan.label, item.scan.subject) for item in selection.readable), strict=True)
+        labels, people = verdicts.labels, verdicts.people
         refuse_unusable([
             f"{verdicts.names[later]} and {verdicts.names[earlier]} differ only by noise, so one person would count "
             "twice against --epsilon. Give them one id, or leave one out."
             for later, earlier in verdicts.rescans
-            if people[later] != people[earlier]
         ])  # fmt: skip
         for sentence in verdicts.strays.values():
             log.warning("%s With --epsilon it stays in, and counts for no more than anyone else.", sentence)
-        keys, kinds = [self._keys[row] for row in range(len(labels))], [item.kind for item in selection.readable]
+        keys, kinds = [tracer.keys[row] for row in range(len(labels))], [item.kind for item in selection.readable]
         masks, table = (selection.mask, selection.reference), selection.covariates
         scans = SeparateScans(
-            selection.grid, lambda row: store[keys[row]], kinds, *masks, self._recorded(), self._spill
+            selection.grid, lambda row: store[keys[row]], kinds, *masks, _recorded(self.query), self.plan.spill
         )
         self.key = key_of(keys, labels, people, selection.grid.key(), table, kinds, masks, scans.options)
         shown = table.shown() if table else {}
@@ -229,62 +172,26 @@ class CohortReader:
         volumes = [SeparateVolume(scans, row) for row in range(len(keys))]
         return Cohort(lazy_images(volumes, selection.grid), np.array(labels), np.array(people), declared or None)
 
-    def _recorded(self) -> dict[str, Any]:
-        """The options that the output repeats."""
-        recorded = {name: getattr(self.query, name) for name in ("normalization", "frames", "min_class_size")}
-        return recorded | {"mask_given": self.query.mask is not None}
+    def _roster(self) -> Roster:
+        columns = [
+            (one.label, one.subject, one.tracer, one.visit, one.time) for own in self._tracers for one in own.scans
+        ]
+        labels, people, tracers, sessions, times = map(np.array, zip(*columns, strict=True))
+        if self.query.sessions == "all":
+            return Roster(labels, people, tracers, sessions, times, dated=not np.isnan(times).all())
+        return Roster(labels, people, tracers)
 
-    def _usable(self) -> tuple[Sample, Verdicts]:
-        problems, _, screened = self._screened()
-        refuse_unusable([*(problem for _, problem in self.selection.unusable), *problems.values()])
-        assert screened is not None
-        return screened
-
-    def _tidier(self) -> Tidier:
-        sample, verdicts = self._usable()
-        people = [item.scan.subject for item in self.selection.readable]
-        kept = verdicts.kept(people, self.query.min_class_size, once=True)
-        return Tidier(sample, self._whole, verdicts, kept, self._coverage, self.plan.threads)
-
-    def _screened(self) -> tuple[dict[int, str], list[int], tuple[Sample, Verdicts] | None]:
-        """What is wrong with each unusable scan; and the rows that could be read, with their sample and verdicts."""
-        found, readable = self.prepare(range(len(self.selection.readable))), self.selection.readable
-        problems = {row: seen for row, seen in found.items() if isinstance(seen, str)}
-        if not (rows := [row for row in found if row not in problems]):
-            return problems, rows, None
-        voxels = spread_sample(self.selection.grid.n_voxels)
-        sample = Sample(np.stack([found.pop(row) for row in rows]), voxels, self._place)
-        paths, labels = [str(readable[row].file.path) for row in rows], [readable[row].scan.label for row in rows]
-        verdicts = Verdicts.of(sample, lambda row: self._whole(rows[row]), paths, labels)
-        for later, earlier in verdicts.copies:
-            problems[rows[later]] = f"{paths[later]} is a duplicate of {paths[earlier]}. Replace it or leave it out."
-        return dict(sorted(problems.items())), rows, (sample, verdicts)
-
-    def _whole(self, row: int) -> Array:
-        packed = self._normalized(row) if self._store is None else self._store[self._keys[row]]
-        return packed.unpack(self.selection.grid.n_voxels)
-
-    def _covariates(self, table: CovariateTable | None) -> dict[str, Array] | None:
+    def _covariates(self, kept: list[Kept]) -> dict[str, Array] | None:
         """What the user or a sidecar declared stays on the name or the type, so that `fit` reads a column alike."""
+        pairs = zip(self.selections, kept, strict=True)
+        if not (tables := [one.covariates.subset(own.rows) for one, own in pairs if one.covariates]):
+            return None
         declared = {column_key(name): f":{kind}" for name, kind in map(split_type, self.query.covariates) if kind}
-        shown = real_columns(table) if table else {}
-        return {name + declared.get(column_key(name), ""): values for name, values in shown.items()} or None
+        shown = real_columns(CovariateTable(tables[0].columns, np.vstack([table.values for table in tables])))
+        return {name + declared.get(column_key(name), ""): values for name, values in shown.items()}
 
-    def _normalized(self, row: int) -> PackedVolume:
-        selection, item = self.selection, self.selection.readable[row]
-        values = flatten(item.file.read(item.weights), item.orientation)
-        values = normalized(values, item.kind.normalization, selection.reference, str(item.file.path))
-        packed = PackedVolume.of(values)
-        # A sharp probability map is much like a resampled mask.
-        place = None if selection.kind.suffix == "probseg" else self._place
-        refuse_labels(values, packed.values, place, str(item.file.path))
-        return packed
 
-    def _scan_bytes(self) -> int:
-        """From the first scan that can be read, as backgrounds take no room."""
-        masked = 0 if self.selection.mask is None else 4 * int(self.selection.mask.sum())
-        for row in range(min(len(self.selection.readable), 3)):
-            with suppress(BrainSimError):
-                packed = self._normalized(row)
-                return max(packed.values.nbytes, masked) + packed.bits.nbytes
-        return 4 * self.selection.grid.n_voxels
+def _recorded(query: Query) -> dict[str, Any]:
+    """The options of one tracer that the output repeats."""
+    recorded = {name: getattr(query, name) for name in ("frames", "min_class_size")}
+    return {"normalization": query.normalization[0], **recorded, "mask_given": query.mask is not None}

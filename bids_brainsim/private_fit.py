@@ -15,7 +15,6 @@ from bids_brainsim.cohort import (
     LoadedVolume,
     ScanFormat,
     as_collection,
-    labels_and_people,
     read_images,
 )
 from bids_brainsim.errors import DataError, UsageError
@@ -35,6 +34,7 @@ from bids_brainsim.models.private.survey import Survey, SwampedError, advice_for
 from bids_brainsim.models.training import TrainingSet
 from bids_brainsim.numerics.geometry import Geometry
 from bids_brainsim.progress import log
+from bids_brainsim.roster import labels_and_people
 
 
 @dataclass(frozen=True, eq=False)

@@ -30,7 +30,7 @@ _PATHS: tuple[str, ...] = (
     "mask",
 )
 _PATHS += ("reference_mask", "design", "dataset_description", "atlas", "internal_report", "template")
-_LISTS = ("participant_label", "session_label", "classes", "covariates")
+_LISTS = ("participant_label", "session_label", "tracer_label", "classes", "covariates", "normalization")
 
 
 @dataclass(frozen=True)
@@ -107,6 +107,8 @@ class Settings:
     def __post_init__(self) -> None:
         if self.evaluate not in EVALUATIONS:
             raise UsageError(f"There is no evaluation {self.evaluate!r}. Use {listing(EVALUATIONS)}.")
+        if (option := self.query.linking_option) and self.config.model != ModelConfig.model:
+            raise UsageError(f"The {self.config.model} model cannot learn from {option}. Leave out that or --model.")
         if self.query.private:
             self._require_public_inputs()
         elif self.template is not None:
@@ -124,7 +126,8 @@ class Settings:
     def _require_public_inputs(self) -> None:
         if self.evaluate == "full":
             raise UsageError("--evaluate full fits again and again, which --epsilon does not cover. Leave it out.")
-        public = {"--template": self.template, "--mask": self.query.mask, "--reference-mask": self.query.reference_mask}
+        public = {"--template": self.template, "--mask": self.query.mask}
+        public |= {"--reference-mask": next(iter(self.query.reference_mask), None)}
         for name, path in public.items():
             if isinstance(path, Path) and any(part.startswith("sub-") for part in path.parts[-3:]):
                 raise UsageError(f"--epsilon treats {name} as public, but {path} is one person's. Give a public image.")
@@ -173,7 +176,9 @@ def normalized_options(options: Mapping[str, Any]) -> dict[str, Any]:
     if hasattr(given.get("bids_dir"), "get_subjects"):
         given |= {"layout": given["bids_dir"], "bids_dir": given["bids_dir"].root}
     for name, value in given.items():
-        if name in _PATHS:
+        if name == "reference_mask" and isinstance(value, list | tuple):
+            given[name] = _absolute(value[0]) if len(value) == 1 else tuple(map(_absolute, value))
+        elif name in _PATHS:
             given[name] = _absolute(value)
         elif name in _LISTS:
             given[name] = (value,) if isinstance(value, str) else tuple(map(str, value))

@@ -11,6 +11,7 @@ from bids_brainsim.errors import DataError, listing
 from bids_brainsim.io.nifti.intensity import factor_of
 from bids_brainsim.io.nifti.packed import PackedVolume, stack
 from bids_brainsim.io.nifti.survey import Coverage
+from bids_brainsim.io.tables.visits import rows_by
 from bids_brainsim.models.training import FEWEST_PEOPLE, Screening, TrainingSet
 from bids_brainsim.numerics.geometry import Geometry
 from bids_brainsim.numerics.statistics import count_people
@@ -73,9 +74,9 @@ class Tidier:
         self.repairs: dict[int, Repair] = {}
         for row in np.setdiff1d(np.arange(len(verdicts.labels)), kept.rows).tolist():
             coverage.remove(verdicts.labels[row], read(row) != 0)
-        sample, counts = sample.subset(kept.rows), coverage.total()
+        sample, counts = sample.subset(kept.rows), self._people_at(lambda row: self.read(row) != 0)
         self.holes = find_holes(sample, verdicts.lacking[kept.rows], self.read, counts >= FEWEST_PEOPLE, threads)
-        self.unmodelled = (counts > 0) & (counts < FEWEST_PEOPLE) & has_rare_places(sample)
+        self.unmodelled = (counts > 0) & (counts < FEWEST_PEOPLE) & has_rare_places(sample, counts >= FEWEST_PEOPLE)
         self._discount_holes()
         names = [Path(verdicts.names[kept.rows[row]]).name for row in self.holes]
         # The terminal names the first few, and the internal report all.
@@ -144,6 +145,13 @@ class Tidier:
             np.unpackbits(self.holes[row], count=n_voxels).view(bool) if row in self.holes else np.zeros(n_voxels, bool)
         )
 
+    def _people_at(self, has: Callable[[int], Array]) -> Array:
+        """How many people have each voxel in some scan, where the coverage counts the scans that do."""
+        counts = self.coverage.total().astype(np.int32)
+        for rows in (rows for rows in rows_by(self.kept.people).values() if len(rows) > 1):
+            counts -= np.maximum(sum(has(row).astype(np.int32) for row in rows) - 1, 0)
+        return counts
+
     def _discount_holes(self) -> None:
         """A scan has no say on the mask where it has a hole, and a place needs enough people without one."""
         if not self.holes:
@@ -154,7 +162,8 @@ class Tidier:
         n_lacking = np.zeros(len(self.unmodelled), np.int32)
         for person in set(people[list(self.holes)].tolist()):
             n_lacking += np.logical_and.reduce([self._hole(row) for row in np.flatnonzero(people == person).tolist()])
-        few = (count_people(people) - n_lacking < FEWEST_PEOPLE) | (self.coverage.total() < FEWEST_PEOPLE)
+        n_measured = self._people_at(lambda row: (self.read(row) != 0) & ~self._hole(row))
+        few = (count_people(people) - n_lacking < FEWEST_PEOPLE) | (n_measured < FEWEST_PEOPLE)
         self.unmodelled |= few & (n_lacking > 0)
 
     def _evident_normalization(self) -> str:

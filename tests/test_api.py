@@ -120,11 +120,8 @@ def test_every_long_option_is_a_keyword_with_the_same_default():
     reading = inspect.signature(load_cohort).parameters
     for field in fields(Query):
         if field.default is not MISSING and field.name not in ("layout", "private"):
-            assert (
-                reading[field.name].default
-                == keywords[field.name].default
-                == (field.default if field.default != () else None)
-            )
+            default = {(): None, ("auto",): "auto"}.get(field.default, field.default)
+            assert reading[field.name].default == keywords[field.name].default == default
 
 
 @pytest.mark.parametrize("function", [*PUBLIC, *METHODS, init_brainsim_wf], ids=lambda one: one.__qualname__)

@@ -203,7 +203,7 @@ def test_a_lost_terminal_does_not_fail_the_run(dataset, output, stream, closed):
 def test_a_request_past_the_free_disk_is_refused_at_once(dataset, output, monkeypatch, room, options, message):
     status = dict.fromkeys(["f_blocks", "f_bfree", "f_bavail", "f_files", "f_favail"], 10**9) | room
     monkeypatch.setattr(os, "statvfs", lambda _: SimpleNamespace(f_frsize=4096, **status))
-    monkeypatch.setattr("bids_brainsim.loading.CohortReader.prepare", None)
+    monkeypatch.setattr("bids_brainsim.preparing.Preparer.prepare", None)
     assert message in refusal(dataset, output, *options, code=74)
 
 
@@ -221,5 +221,5 @@ def test_limits_are_refused_before_the_scans_are_read(
     dataset, output, monkeypatch, limit, value, options, code, message
 ):
     monkeypatch.setattr(f"bids_brainsim.{limit}", value)
-    monkeypatch.setattr("bids_brainsim.loading.CohortReader.prepare", None)
+    monkeypatch.setattr("bids_brainsim.preparing.Preparer.prepare", None)
     assert message in refusal(dataset, output, *options, code=code)

@@ -236,7 +236,7 @@ def test_listed_images_of_two_tracers_are_not_mixed(dataset, output):
 
 
 def selected(root, layout=None, **options):
-    return [item.scan.path for item in select(Query(root, **options), layout=layout).readable]
+    return [item.scan.path for item in select(Query(root, **options), layout=layout)[0].readable]
 
 
 def test_filters_agree_with_pybids_and_also_take_other_spellings(tmp_path):
@@ -271,7 +271,7 @@ def test_a_layouts_derivatives_are_searched_but_do_not_inherit_its_sidecars(tmp_
     (raw / "pet.json").write_text('{"Units": "SUVR"}')
     scans = add_images(derived := raw / "derivatives/petprep", PET + NAME + ".nii")
     (derived / "dataset_description.json").write_text('{"GeneratedBy": [{"Name": "PETPrep"}]}')
-    selection = select(Query(raw), layout=BIDSLayout(raw, validate=False, derivatives=True))
+    (selection,) = select(Query(raw), layout=BIDSLayout(raw, validate=False, derivatives=True))
     assert [item.scan.path for item in selection.readable] == scans
     assert selection.kind.normalization == "max"
 

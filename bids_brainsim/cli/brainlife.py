@@ -1,5 +1,6 @@
 """The bids-brainsim-brainlife command: a group run from the current folder's config.json, and its product.json."""
 
+import os
 import shlex
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -7,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from bids_brainsim.cli.main import run, run_command
-from bids_brainsim.cli.parser import Option, Parser, all_options, parse
+from bids_brainsim.cli.parser import Option, Parser, all_options, parse, path
 from bids_brainsim.errors import UsageError, listing
 from bids_brainsim.io.files import read_json, write_json
 from bids_brainsim.progress import log
@@ -83,7 +84,7 @@ def _words(option: Option, value: object) -> list[str]:
 
 def _items(option: Option, value: object) -> list[str]:
     """Brainlife's forms have no lists, so a list may be text: words, with quotes around any that hold a space."""
-    if option.is_list and isinstance(value, str):
+    if option.is_list and isinstance(value, str) and not (option.action.type is path and os.path.exists(value)):
         try:
             return shlex.split(value)
         except ValueError as error:
@@ -98,8 +99,8 @@ def _items(option: Option, value: object) -> list[str]:
 def _product(summary: str) -> dict[str, Any]:
     messages = [{"type": "success", "msg": summary.partition("\n")[0]}]
     product = {"brainlife": messages, "summary": summary.replace(f": {Path.cwd()}/", ": ")}
-    if (path := OUTPUT / "docs/evaluation.json").exists():
-        evaluation = read_json(path)
+    if (figures := OUTPUT / "docs/evaluation.json").exists():
+        evaluation = read_json(figures)
         for topic, verdict in evaluation["verdicts"].items():
             kind = "info" if verdict["level"] == "good" else "warning"
             messages.append({"type": kind, "msg": f"{topic.capitalize()}: {verdict['text']}"})

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from bids_brainsim.errors import UsageError
-from bids_brainsim.io.bids.query import NORMALIZATIONS, Query
+from bids_brainsim.io.bids.query import NORMALIZATIONS, SESSIONS, Query
 from bids_brainsim.models.config import DECOMPOSITIONS, USUAL_DELTA
 from bids_brainsim.models.registry import MODELS
 from bids_brainsim.version import __version__
@@ -138,7 +138,19 @@ def build_parser() -> argparse.ArgumentParser:
 def _selection(add: Any) -> None:
     add("--participant-label", nargs="+", action="extend", metavar="LABEL", help="use only these participants")
     add("--session-label", nargs="+", action="extend", metavar="LABEL", help="use only these sessions")
-    add("--tracer-label", metavar="LABEL", help="the tracer, such as FDG")
+    add(
+        "--sessions",
+        choices=SESSIONS,
+        default=Query.sessions,
+        help="all gives synthetic people visits, as real ones have (default: first, one scan a person and class)",
+    )
+    add(
+        "--tracer-label",
+        nargs="+",
+        action="extend",
+        metavar="LABEL",
+        help="the tracer, such as FDG; with several, synthetic people have a scan of each",
+    )
     add("--space", metavar="LABEL", help="the template space; none for names without one")
     add("--suffix", help="the kind of image, such as pet or probseg (default: the only one, PET first)")
     add("--bids-filter-file", type=path, metavar="FILE", help="JSON of entities to match; null means absent")
@@ -171,11 +183,19 @@ def _classes(add: Any) -> None:
 def _intensities(add: Any) -> None:
     add(
         "--normalization",
+        nargs="+",
         choices=NORMALIZATIONS,
-        default=Query.normalization,
-        help="intensity normalization (default: auto, which is max for PET and SPECT not in SUVR, and otherwise none)",
+        default=Query.normalization[0],
+        help="intensity normalization, for all tracers or for each "
+        "(default: auto, which is max for PET and SPECT not in SUVR, and otherwise none)",
     )
-    add("--reference-mask", type=path, metavar="FILE", help="the region for --normalization reference")
+    add(
+        "--reference-mask",
+        nargs="+",
+        type=path,
+        metavar="FILE",
+        help="the region for --normalization reference, for all such tracers or for each",
+    )
     add("--mask", type=path, metavar="FILE", help="the voxels to model (default: non-zero in half of a class)")
     add("--frames", nargs=2, type=float, metavar=("START", "END"), help="the seconds after injection to average")
 

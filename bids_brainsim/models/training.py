@@ -27,17 +27,22 @@ HUMAN_RADIUS_MM = 62.0
 
 @dataclass(frozen=True)
 class Screening:
-    """How many scans could not belong, how many ids were not new people, and how many scans had holes."""
+    """How many scans could not belong, how many ids were not new people, and how many scans had holes.
+
+    `later` counts the scans of later visits, which were not read.
+    """
 
     strays: int = stored("strays", default=0)
     merged: int = stored("merged", default=0)
     filled: int = stored("filled", default=0)
+    later: int = stored("later", default=0)
 
     def sentences(self) -> list[str]:
         counted = {
             "Real scans left out for another scale, registration or tracer": self.strays,
             "Real ids that repeated another's scan, and were counted as that person": self.merged,
             "Real scans that lacked a part, which was learned from the others": self.filled,
+            "Real scans of later visits, which were left out and which --sessions all would keep": self.later,
         }
         return [f"{what}: {count}." for what, count in counted.items() if count]
 

@@ -92,10 +92,11 @@ def find_holes(
     return {row: bits for row, bits in found if bits is not None}
 
 
-def has_rare_places(sample: Sample) -> bool:
-    """Whether some scans reach a part of the brain that too few others do."""
-    rare = np.abs(sample.values[:, ~sample.support]) >= BRIGHT * sample.levels[:, None]
-    return sample.is_ample and bool(rare.any(0).sum() >= 3 * SMALLEST_CUT * sample.support.sum())
+def has_rare_places(sample: Sample, support: Array) -> bool:
+    """Whether some scans reach a part of the brain beyond `support`, the voxels at which enough people have a value."""
+    usual = support[sample.voxels]
+    rare = np.abs(sample.values[:, ~usual]) >= BRIGHT * sample.levels[:, None]
+    return sample.is_ample and bool(rare.any(0).sum() >= 3 * SMALLEST_CUT * usual.sum())
 
 
 class _Finder:

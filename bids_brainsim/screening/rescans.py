@@ -8,7 +8,7 @@ from scipy import ndimage
 from bids_brainsim.arrays import Array
 from bids_brainsim.numerics.matrix import centre, squared_distances
 from bids_brainsim.numerics.statistics import residual, span_of
-from bids_brainsim.screening.sample import Sample
+from bids_brainsim.screening.sample import Sample, reading
 
 # With fewer non-zero voxels in the sample, different images can be multiples of one another.
 FEWEST_COMPARED = 8
@@ -28,6 +28,8 @@ NOISE_FLOOR = 0.3
 # The mean of MOST_AVERAGED scans is blurred by these SDs, as shares of the head's width. What these images
 # leave unexplained must correlate this well in a rescan.
 BLURS, MOST_AVERAGED, LEAST_CORRELATION = (0.015, 0.03, 0.05), 12, 0.55
+# Visits beyond this many would cost time, and show no other person.
+MOST_ROUNDS = 6
 
 
 def duplicates(samples: Array) -> list[tuple[int, int]]:
@@ -40,8 +42,24 @@ def duplicates(samples: Array) -> list[tuple[int, int]]:
     return [(int(later), int(same[later].argmax())) for later in np.flatnonzero(same.any(1))]
 
 
-def rescans(sample: Sample, lacking: Array, labels: Array, read: Callable[[int], Array]) -> list[tuple[int, int]]:
-    """(later, earlier) rows of one person, in a sample without duplicates. `lacking` voxels are not compared."""
+def rescans(
+    sample: Sample, lacking: Array, labels: Array, people: Array, read: Callable[[int], Array]
+) -> list[tuple[int, int]]:
+    """(later, earlier) rows of one person under two ids, in a sample without duplicates.
+
+    An id's own visits would make strangers look far, so each round compares one scan of each id: its first, then its
+    second, or its last if it has no more. `lacking` voxels are not compared.
+    """
+    visits = [np.flatnonzero(people == person) for person in np.unique(people)]
+    pairs = set()
+    for turn in range(min(max(map(len, visits), default=0), MOST_ROUNDS)):
+        rows = np.sort([own[min(turn, len(own) - 1)] for own in visits])
+        close = _close_pairs(sample.subset(rows), lacking[rows], labels[rows], reading(read, rows))
+        pairs |= {(int(rows[later]), int(rows[earlier])) for later, earlier in close}
+    return sorted(pairs)
+
+
+def _close_pairs(sample: Sample, lacking: Array, labels: Array, read: Callable[[int], Array]) -> list[tuple[int, int]]:
     n_scans = len(lacking)
     if n_scans <= STRANGER or not sample.is_ample:
         return []

@@ -55,6 +55,11 @@ def tissue_level(scan: Array) -> float:
     return float(np.partition(above, len(above) // 2)[len(above) // 2]) or 1.0
 
 
+def reading(read: Callable[[int], Array], rows: Array) -> Callable[[int], Array]:
+    """`read` for a subset of the scans."""
+    return lambda row: read(int(rows[row]))
+
+
 def positions_of(place: Geometry, voxels: Array) -> Array:
     """(voxels, 3): where some of a geometry's columns lie, in millimetres."""
     index = voxels if place.mask.all() else np.flatnonzero(place.mask)[voxels]

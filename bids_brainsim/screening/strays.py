@@ -1,13 +1,14 @@
 """Finding scans that cannot belong to their cohort, and not those of people who are merely very ill."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from scipy import special
 
 from bids_brainsim.arrays import Array
-from bids_brainsim.screening.patterns import Template, foreign_patterns
-from bids_brainsim.screening.sample import BRIGHT, Sample
+from bids_brainsim.models.training import FEWEST_PEOPLE
+from bids_brainsim.screening.patterns import UNLIKE, Template, foreign_patterns
+from bids_brainsim.screening.sample import BRIGHT, Sample, reading
 
 # With fewer scans nothing is usual.
 FEWEST_SCANS = 5
@@ -17,10 +18,42 @@ LEAST_MEASURED = 0.35
 LEAST_FACTOR, CHANCE = 2.0, 1e-3
 # No dose, weight or disease gives this factor between classes, or five times it between scans.
 CLASS_FACTOR = 8.0
+# Blocking 95% of a target leaves a twentieth of the binding. Units differ by 37 or more.
+DRUG_FACTOR = 25.0
+OTHER_SCALE = "is on another scale"
 
 
-def strays(sample: Sample, lacking: Array, labels: Array, read: Callable[[int], Array]) -> dict[int, str]:
-    """Why each such scan cannot belong, as words that follow its name. `lacking` voxels are not looked at."""
+def conditions(column: Array, people: Array) -> list[Array]:
+    """The rows of each class or session that enough people were scanned in, besides being scanned in another."""
+    own = [column == value for value in np.unique(column)]
+    return [np.flatnonzero(rows) for rows in own if len(np.intersect1d(people[rows], people[~rows])) >= FEWEST_PEOPLE]
+
+
+def strays(
+    sample: Sample, lacking: Array, labels: Array, read: Callable[[int], Array], alike: Sequence[Array] = ()
+) -> dict[int, str]:
+    """Why each such scan cannot belong, as words that follow its name. `lacking` voxels are not looked at.
+
+    A blocking drug or a challenge changes pattern and scale. So a scan stays if it is only unlike the cohort as the
+    others of its condition are, whose rows are in `alike`.
+    """
+    found = _strays(sample, lacking, labels, read)
+    for rows in alike:
+        if not (odd := [row for row in rows.tolist() if found.get(row, "").startswith((UNLIKE, OTHER_SCALE))]):
+            continue
+        if abs(np.log(np.median(sample.levels[rows]) / np.median(np.delete(sample.levels, rows)))) > np.log(
+            DRUG_FACTOR
+        ):
+            continue
+        if len(rows) >= FEWEST_SCANS:
+            odd_there = rows[list(_strays(sample.subset(rows), lacking[rows], labels[rows], reading(read, rows)))]
+        else:
+            odd_there = rows[:0] if 2 * len(odd) > len(rows) else rows
+        found = {row: reason for row, reason in found.items() if row not in odd or row in odd_there}
+    return found
+
+
+def _strays(sample: Sample, lacking: Array, labels: Array, read: Callable[[int], Array]) -> dict[int, str]:
     if len(labels) < FEWEST_SCANS or not sample.is_ample:
         return {}
     tissue = sample.support if sample.signed else sample.usual.mean >= BRIGHT
@@ -47,7 +80,7 @@ def _foreign_scales(sample: Sample, lacking: Array, template: Array, classes: li
         if abs(np.median(factor[rows])) < np.log(CLASS_FACTOR):
             foreign[rows] &= _scale_outliers(sizes, rows)[1]
     return {
-        row: f"is on another scale (about {np.exp(factor[row]):.3g} times the usual values). Check its units"
+        row: f"{OTHER_SCALE} (about {np.exp(factor[row]):.3g} times the usual values). Check its units"
         for row in np.flatnonzero(foreign).tolist()
     }
 

@@ -15,6 +15,7 @@ from bids_brainsim.io.bids.tracers import tracer_key
 from bids_brainsim.io.files import read_json
 from bids_brainsim.io.nifti.formats import READABLE, split_extension
 from bids_brainsim.io.tables import ids
+from bids_brainsim.io.tables.reading import is_missing
 from bids_brainsim.progress import log
 
 ANY = "*"
@@ -30,6 +31,7 @@ _NOT_OF_THE_KIND = {"subject", "session", "run", "datatype"}
 _POOLABLE = {"acquisition", "reconstruction"}
 # Listed images may have any names, so only these entities show that they are different quantities.
 _OF_A_LISTED_KIND = {"tracer", "space", "pvc", "suvr"}
+_TRACER_COLUMNS = ("tracer", "trc")
 _OPTIONS = {"suffix": "--suffix", "tracer": "--tracer-label", "space": "--space"}
 
 # For each entity, the values allowed. None stands for its absence.
@@ -40,7 +42,7 @@ def filters_of(query: Query) -> Filters:
     filters = _read_filter_file(query.bids_filter_file, query.suffix) if query.bids_filter_file else {}
     if query.session_label:
         filters["session"] = tuple(ids.bare(label, "ses") for label in query.session_label)
-    for name, prefix, value in (("tracer", "trc", query.tracer_label), ("space", "space", query.space)):
+    for name, prefix, value in (("tracer", "trc", query.tracer), ("space", "space", query.space)):
         if value is not None:
             filters[name] = (None if value.casefold() == "none" else ids.bare(value, prefix),)
     if query.suffix:
@@ -117,6 +119,19 @@ def one_listed_kind(scans: list[Scan], query: Query, sidecars: Sidecars) -> list
     _refuse_mixture([scan for scan in scans if {"space", "cohort"} <= scan.entities.keys()], {"cohort"}, query.labels)
     for name in sorted(_OF_A_LISTED_KIND):
         _refuse_mixture([scan for scan in scans if name in scan.entities], {name}, query.labels)
+    return scans
+
+
+def with_listed_tracers(scans: list[Scan], query: Query, sidecars: Sidecars) -> list[Scan]:
+    """To choose several tracers among listed images, each must state its own: in a column, its name or its sidecar."""
+
+    def with_cell(scan: Scan) -> Scan:
+        cell = next((scan.cells[key] for key in _TRACER_COLUMNS if not is_missing(scan.cells.get(key, ""))), None)
+        return replace(scan, entities={**scan.entities, "tracer": ids.bare(cell, "trc")}) if cell else scan
+
+    scans = _with_sidecar_tracers(list(map(with_cell, scans)), sidecars, {"tracer": query.tracer_label})
+    if unnamed := [scan.path for scan in scans if "tracer" not in scan.entities]:
+        raise DataError(f"Nothing says which tracer {unnamed[0]} shows. Give it in a tracer column of {query.labels}.")
     return scans
 
 

@@ -1,4 +1,4 @@
-"""Giving each scan its class, and keeping one scan of each person and class."""
+"""Giving each scan its class."""
 
 import re
 import unicodedata
@@ -9,9 +9,8 @@ from dataclasses import replace
 from bids_brainsim.errors import DataError, UsageError, listing
 from bids_brainsim.io.bids.finding import Scan
 from bids_brainsim.io.bids.query import Query
-from bids_brainsim.io.bids.records import IMAGE, SUBJECT, TIME
-from bids_brainsim.io.tables import ids
-from bids_brainsim.io.tables.reading import clean, column_key, is_missing, stated
+from bids_brainsim.io.bids.records import IMAGE, SUBJECT
+from bids_brainsim.io.tables.reading import clean, column_key, stated
 from bids_brainsim.models.training import ONE_CLASS
 from bids_brainsim.progress import log
 
@@ -34,7 +33,7 @@ def class_column(columns: Mapping[str, str], wanted: str | None, source: object)
 
 
 def labelled(scans: list[Scan], column: str | None, query: Query) -> list[Scan]:
-    """The scans of the chosen classes, ordered by person."""
+    """The scans of the chosen classes."""
     source = query.labels or query.bids_dir
     scans = [replace(scan, label=scan.cells[column] if column else ONE_CLASS) for scan in scans]
     names = sorted(stated(scan.label for scan in scans))
@@ -52,9 +51,7 @@ def labelled(scans: list[Scan], column: str | None, query: Query) -> list[Scan]:
         )
     looks = {_look(name) for name in wanted}
     refuse_lookalikes([name for name in names if _look(name) in looks], f"{column} in {source}")
-    scans = _earliest([scan for scan in scans if scan.label in wanted], source)
-    _require_sizes(Counter(scan.label for scan in scans), query.min_class_size)
-    return scans
+    return [scan for scan in scans if scan.label in wanted]
 
 
 def refuse_lookalikes(values: list[str], where: str) -> None:
@@ -71,41 +68,18 @@ def _look(value: str) -> object:
     return re.sub(r"(?<=[a-z])[ _-](?=[a-z])|\.$", "", unicodedata.normalize("NFKC", value).casefold())
 
 
-def _earliest(scans: list[Scan], source: object) -> list[Scan]:
-    visits: dict[tuple[str, str], list[Scan]] = {}
-    for scan in scans:
-        visits.setdefault((scan.subject, scan.label), []).append(scan)
-    kept = []
-    for own in visits.values():
-        own.sort(key=lambda scan: (ids.visit_order(scan.session), ids.natural(scan.entities.get("run")), scan.path))
-        times = {scan.cells.get(TIME, "") for scan in own}
-        if len(times) > 1 and not any(map(is_missing, times)):
-            own.sort(key=lambda scan: _moment(scan, source))
-        kept.append(own[0])
-    if len(kept) < len(scans):
-        log.info("Later scans of the same person and class, left out: %d.", len(scans) - len(kept))
-    return sorted(kept, key=lambda scan: (ids.natural(scan.subject), scan.subject, scan.label))
-
-
-def _moment(scan: Scan, source: object) -> list[int]:
-    """A sort key for a date and time. With the year last, day and month could be either way round."""
-    time = scan.cells[TIME]
-    if not re.match(r"\d{4}([-/.])\d\d?\1\d\d?", time):
-        raise DataError(
-            f"{TIME} of sub-{scan.subject} in {source} is {time!r}, so the earliest scan cannot be told. "
-            "Write dates as YYYY-MM-DD, or choose a session with --session-label."
-        )
-    return [int(number) for number in re.findall(r"\d+", time)]
-
-
-def _require_sizes(sizes: Counter[str], fewest: int) -> None:
-    if len(sizes) > MAX_CLASSES:
-        raise DataError(f"There are {len(sizes)} classes, past the limit of {MAX_CLASSES}. Check --label-column.")
-    if small := [f"{name!r} ({size})" for name, size in sorted(sizes.items()) if size < fewest]:
-        raise DataError(
-            f"Fewer than {fewest} people are in class {listing(small)}. "
-            "Name the classes to keep with --classes, or lower --min-class-size."
-        )
+def require_sizes(scans: list[Scan], tracers: Iterable[str], fewest: int) -> None:
+    """Each tracer needs the `fewest` people in every class."""
+    names = sorted({scan.label for scan in scans})
+    if len(names) > MAX_CLASSES:
+        raise DataError(f"There are {len(names)} classes, past the limit of {MAX_CLASSES}. Check --label-column.")
+    sizes = Counter((tracer, label) for tracer, label, _ in {(scan.tracer, scan.label, scan.subject) for scan in scans})
+    for tracer in tracers:
+        if small := [f"{name!r} ({sizes[tracer, name]})" for name in names if sizes[tracer, name] < fewest]:
+            raise DataError(
+                f"Fewer than {fewest} people{tracer and f' with {tracer}'} are in class {listing(small)}. "
+                "Name the classes to keep with --classes, or lower --min-class-size."
+            )
 
 
 def unused_class_column(covariates: Iterable[str]) -> str:

@@ -35,7 +35,11 @@ _CONFIG = [{"name": "images", "entities": []}]
 
 @dataclass(frozen=True, eq=False)
 class Scan:
-    """An image of a person. `cells` holds what the tables say of it, and `label` its class."""
+    """An image of a person. `cells` holds what the tables say of it, and `label` its class.
+
+    Among several tracers, `tracer` is the one that it was chosen for. Where every session is kept, `visit` is the
+    label of its own, and `time` its date in years.
+    """
 
     path: Path
     subject: str
@@ -43,6 +47,9 @@ class Scan:
     entities: Mapping[str, str]
     cells: Mapping[str, str] = field(default_factory=dict)
     label: str = ""
+    tracer: str = ""
+    visit: str = ""
+    time: float = float("nan")
 
 
 def require_folder(root: Path) -> None:

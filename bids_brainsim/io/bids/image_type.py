@@ -45,7 +45,7 @@ def image_type_of(
     scans: Sequence[Scan], sidecars: Sequence[Mapping[str, Any]], query: Query, class_column: str
 ) -> ImageType:
     entities = {key: _shared_entity(scans, name) for name, key in ENTITIES.items()}
-    for key, option in (("trc", query.tracer_label), ("space", query.space)):
+    for key, option in (("trc", query.tracer), ("space", query.space)):
         if option and _is_label(option) and option.casefold() != "none":
             entities[key] = entities[key] or option
     if not entities["space"]:
@@ -58,7 +58,7 @@ def image_type_of(
     elif query.mask is not None and not metadata["SkullStripped"]:
         metadata["SkullStripped"] = None  # The mask may have done what the source did not.
     suffix = _suffix(_shared_entity(scans, "suffix"), query.suffix, metadata["Modality"])
-    normalization, units = _intensities(scans, sidecars, suffix, query.normalization)
+    normalization, units = _intensities(scans, sidecars, suffix, query.normalization[0])
     return ImageType(
         suffix,
         _DATATYPES.get(suffix) or _shared_entity(scans, "datatype") or "anat",
@@ -73,7 +73,7 @@ def image_type_of(
 
 def own_image_type(scan: Scan, sidecar: Mapping[str, Any], query: Query, class_column: str) -> ImageType:
     """What one scan is, whatever the others are. It keeps to what a cohort's scans usually agree on."""
-    typed = {"tracer": query.tracer_label, "space": query.space}
+    typed = {"tracer": query.tracer, "space": query.space}
     entities = {name: value for name, value in scan.entities.items() if not typed.get(name)}
     if "tracer" not in entities_of(scan.path.name):
         entities.pop("tracer", None)  # A sidecar's tracer is there only if someone's differs.

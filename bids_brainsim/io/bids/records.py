@@ -22,6 +22,15 @@ def read_tables(source: Path) -> list[Table]:
         # A table that lists images is not joined to any other.
         listed = len(sheets) > 1 and any(IMAGE in sheet.columns for sheet in sheets)
         return [read_table(source, [SUBJECT, IMAGE])] if listed else sheets
+    if not (tables := _tables_in(source)):
+        raise MissingInputError(
+            f"{source} has no participants.tsv. Pass --labels with a table or the raw dataset, "
+            "or --label-column none for one class."
+        )
+    return tables
+
+
+def _tables_in(source: Path) -> list[Table]:
     folders = subject_folders(source)
     tables = [read_table(path, [SUBJECT])] if os.path.lexists(path := source / "participants.tsv") else []
     if os.path.lexists(path := source / "sessions.tsv"):
@@ -30,11 +39,6 @@ def read_tables(source: Path) -> list[Table]:
     for subject, folder in folders.items():
         if os.path.lexists(path := folder / f"sub-{subject}_sessions.tsv"):
             tables.append(_about(read_table(path, [SESSION]), [subject]))
-    if not tables:
-        raise MissingInputError(
-            f"{source} has no participants.tsv. Pass --labels with a table or the raw dataset, "
-            "or --label-column none for one class."
-        )
     return tables
 
 
@@ -86,7 +90,16 @@ def joined(scans: list[Scan], tables: list[Table], columns: Sequence[str], subje
     if without_row or unused:
         names = f" ({listing(without_row, 3)})" if without_row else ""
         log.warning("Scans with no row, left out: %d%s. Rows with no scan: %d.", len(without_row), names, len(unused))
-    return [replace(scan, cells=_cells(rows_of[scan], columns)) for scan in scans if rows_of[scan]]
+    return [replace(scan, cells=_cells(scan, rows_of[scan], columns)) for scan in scans if rows_of[scan]]
+
+
+def dated(scans: list[Scan], source: Path) -> list[Scan]:
+    """Every scan, with any time that the tables of `source` give it. There need be no table."""
+    tables = _tables_in(source) if source.is_dir() else read_tables(source)
+    rows = [
+        row for table in tables if TIME in table.columns for row in table.rows if not is_missing(row.cells[SUBJECT])
+    ]
+    return [replace(scan, cells=_cells(scan, own, ())) for scan, own in _rows_by_scan(scans, rows, source).items()]
 
 
 def _rows_by_scan(scans: list[Scan], rows: list[Row], source: Path) -> dict[Scan, list[Row]]:
@@ -107,9 +120,10 @@ def _rows_by_scan(scans: list[Scan], rows: list[Row], source: Path) -> dict[Scan
     return {scan: about(scan) for scan in scans}
 
 
-def _cells(rows: list[Row], columns: Sequence[str]) -> dict[str, str]:
-    """What the rows about one scan say."""
-    cells = {TIME: min(stated(row.cells.get(TIME, "") for row in rows), default="")}
+def _cells(scan: Scan, rows: list[Row], columns: Sequence[str]) -> dict[str, str]:
+    """What the rows about one scan say. A person's date is not that of each of their sessions."""
+    times = stated(row.cells.get(TIME, "") for row in rows if _session(row) or not scan.session)
+    cells = {TIME: min(times, key=ids.natural, default="")}
     for column in columns:
         having = [row for row in rows if column in row.cells]
         cells[column] = _agreed([row for row in having if _session(row)] or having, column)

@@ -4,7 +4,8 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from itertools import compress
+from itertools import compress, islice
+from typing import Any
 
 import numpy as np
 
@@ -66,7 +67,23 @@ def covariate_table(
     return table
 
 
-def _refuse_confounding(table: CovariateTable, classes: Array) -> None:
+def require_learnable(table: CovariateTable, labels: Sequence[Any], people: Sequence[Any], tracer: str = "") -> None:
+    """Check some rows of a table: those of one tracer, or those that screening left."""
+    for column, values in zip(table.columns, table.values.T, strict=True):
+        for number, level in enumerate(column.levels):
+            if len(set(compress(people, values == number))) < FEWEST_PEOPLE:
+                who, remedy = (
+                    (f"with {tracer}", "Merge levels") if tracer else ("who remain", "Mend the scans named above")
+                )
+                raise DataError(
+                    f"Of the people {who}, fewer than {FEWEST_PEOPLE} have {column.name} {level!r}, which would give "
+                    f"them away. {remedy}, or leave the covariate out."
+                )
+    if tracer:
+        _refuse_confounding(table, np.array(labels)[:, None] == np.unique(labels), f" in the {tracer} scans")
+
+
+def _refuse_confounding(table: CovariateTable, classes: Array, where: str = "") -> None:
     """Categories may be nested, as scanners are in sites: the earlier column then carries their effect."""
     blocks = table.filled(indicators := classes.astype(float))
     for number, (column, own) in enumerate(zip(table.columns, own_contrasts(blocks, indicators), strict=True)):
@@ -75,7 +92,7 @@ def _refuse_confounding(table: CovariateTable, classes: Array) -> None:
             earlier = listing(one.name for one in table.columns[:number])
             what = "the class" if by_class else f"the class and {earlier} together"
             raise DataError(
-                f"The covariate {column.name} is confounded with {what}: their effects cannot be told apart. "
+                f"The covariate {column.name} is confounded with {what}{where}: their effects cannot be told apart. "
                 "Leave it out of --covariates."
             )
 
@@ -116,7 +133,9 @@ class _ColumnReader:
             for person, reason, gap in zip(self.people, self.reasons, gaps, strict=True)
             if gap or reason != "no value"
         ]:
-            log.warning("%s is treated as missing for %s. Their scans are kept.", self.name, listing(told, 20))
+            log.warning(
+                "%s is treated as missing for %s. Their scans are kept.", self.name, listing(dict.fromkeys(told), 20)
+            )
         return replace(column, absent=absent, n_missing=int(gaps.sum())), values
 
     def _drop(self, rows: Sequence[bool] | Array, reason: str) -> None:
@@ -127,6 +146,9 @@ class _ColumnReader:
     def _people_at(self) -> Counter[float | str]:
         pairs = {(meaning(cell), person) for cell, person in zip(self.cells, self.people, strict=True) if cell}
         return Counter(value for value, _ in pairs)
+
+    def _count(self, rows: Sequence[bool] | Array) -> int:
+        return len(set(self.people[rows]))
 
     def _numbers(self) -> Array:
         return numbers_in(self.name, list(self.cells), list(self.people), f", or use {self.name}:categorical")
@@ -140,9 +162,11 @@ class _ColumnReader:
 
     def _drop_codes(self) -> None:
         meanings = [meaning(cell) for cell in self.cells]
-        numbers = np.array([one for one in meanings if isinstance(one, float)])
+        # A value that a person has at every visit counts once.
+        stated = [one for one, _ in dict.fromkeys(zip(meanings, self.people, strict=True)) if one != ""]
+        numbers = np.array([one for one in stated if isinstance(one, float)])
         identifiers = bool(re.match("(?i)site|cent|scanner", self.name))
-        if 2 * len(numbers) < (self.cells != "").sum():
+        if 2 * len(numbers) < len(stated):
             # Beside words, as beside a pair of small codes.
             numbers = np.append(numbers, [0, 1])
         clear, doubtful = screening.unknown_codes(self.name, numbers, identifiers)
@@ -150,8 +174,9 @@ class _ColumnReader:
         meant = {one for one, text in self.source.described.items() if text}
         self._drop([one in clear and one not in meant for one in meanings], "a code for unknown")
         if not self.declared and (rows := [one in doubtful and one not in meant for one in meanings]) and any(rows):
+            who = listing(dict.fromkeys(self.people[rows]), 5)
             raise DataError(
-                f"{listing(self.people[rows], 5)}: {self.name} is {self.cells[rows][0]}, which may be a value or a "
+                f"{who}: {self.name} is {self.cells[rows][0]}, which may be a value or a "
                 f"code for unknown. Write n/a if it is unknown, or else use {self.name}:numeric."
             )
 
@@ -179,7 +204,7 @@ class _ColumnReader:
         people_at = self._people_at()
         rare = [one for one, count in people_at.items() if count < FEWEST_PEOPLE]
         rows = [meaning(cell) in rare for cell in self.cells]
-        if rare and (len(people_at) - len(rare) < 2 or sum(rows) > MOST_RARE * (self.cells != "").sum()):
+        if rare and (len(people_at) - len(rare) < 2 or self._count(rows) > MOST_RARE * self._count(self.cells != "")):
             names = listing(map(repr, sorted(set(self.cells[rows]))))
             raise DataError(
                 f"Fewer than {FEWEST_PEOPLE} people have {self.name} {names}, which would give them away. "
@@ -217,11 +242,9 @@ class _ColumnReader:
         points = np.unique(values[~np.isnan(values)])
         counts = np.array([people_at[point] for point in points])
         # A short scale keeps its common points, and ends where enough people lie at a point or beyond it.
-        ends = (
-            points[np.cumsum(counts) >= FEWEST_PEOPLE][:1],
-            points[np.cumsum(counts[::-1])[::-1] >= FEWEST_PEOPLE][-1:],
-        )
-        shared = np.unique(np.concatenate([points[counts >= FEWEST_PEOPLE], *ends])).tolist()
+        lowest = (point for point in points if self._count(values <= point) >= FEWEST_PEOPLE)
+        highest = (point for point in points[::-1] if self._count(values >= point) >= FEWEST_PEOPLE)
+        shared = np.unique([*points[counts >= FEWEST_PEOPLE], *islice(lowest, 1), *islice(highest, 1)]).tolist()
         decimals, step, _ = screening.steps_of(points)
         is_scale = 2 <= len(shared) <= len(points) <= screening.MOST_POINTS and (
             counts.min() >= FEWEST_PEOPLE

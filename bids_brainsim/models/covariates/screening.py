@@ -126,21 +126,23 @@ def extremes(values: Array, labels: Array, people: Array) -> Array:
 
 
 def _apart(values: Array, people: Array, least_span: float) -> Array:
-    """Each end is judged without the other's farthest value, which could hide it."""
+    """Each end is judged without its people's other visits and the other end's farthest person, who could hide it."""
     found = np.zeros(len(values), bool)
     for sign in (1, -1):
         signed = sign * values
-        for edge in np.unique(signed)[::-1][:FEWEST_PEOPLE]:
+        for edge in np.unique(signed)[::-1]:
             beyond = signed >= edge
-            rest = np.sort(signed[~beyond])
-            if len(set(people[beyond])) >= FEWEST_PEOPLE or len(rest) <= FEWEST_PEOPLE:
+            others = ~np.isin(people, people[beyond])
+            rest, n_others = np.sort(signed[others]), len(set(people[others]))
+            if len(set(people[beyond])) >= FEWEST_PEOPLE or n_others <= FEWEST_PEOPLE:
                 break
-            span = max(min(np.ptp(rest), 2 * np.ptp(rest[1:])), least_span)
+            inner = signed[others & (people != people[others][signed[others].argmin()])]
+            span = max(min(np.ptp(rest), 2 * np.ptp(inner)), least_span)
             gap = (edge - rest[-1]) / span
             positive = rest[rest > 0]
             if sign == 1 and rest[0] >= 0 and len(positive) > 1 and gap < ABSURD_GAP:
                 log_span = 2 * np.log(positive[-1] / np.median(positive))
                 gap = min(gap, np.log(edge / positive[-1]) / max(log_span, 1e-9))
-            if gap > EXTREME_GAP + SMALL_SAMPLE_GAP / len(rest):
+            if gap > EXTREME_GAP + SMALL_SAMPLE_GAP / n_others:
                 found |= beyond
     return found
