@@ -7,7 +7,7 @@ from scipy import ndimage
 from support import images_in, make_dataset, refusal, run, synthesize
 
 from bids_brainsim import Augmenter, BrainSimError, BrainSimulator, Cohort, audit, evaluate, load_cohort
-from bids_brainsim.cohort import cohort_data
+from bids_brainsim.cohort import cohort_data, cohort_parts
 from bids_brainsim.demo.cohort import draw_cohort
 from bids_brainsim.io.nifti.packed import DiskMatrix
 from bids_brainsim.models.training import Screening
@@ -294,3 +294,61 @@ def test_masks_and_atlases_are_refused_as_such(volume, kind, tmp_path, output):
     assert "sub-real003" in message and kind in message
     with pytest.raises(BrainSimError, match=f"Image 2 is a {kind}"):
         quick().fit(images(scans), LABELS[:10])
+
+
+def visits_of(*sessions, people=None, **columns):
+    """A cohort of one class, from the scans of each session."""
+    people = np.concatenate([np.arange(len(own)) for own in sessions]) if people is None else people
+    labels = np.concatenate([[str(number)] * len(own) for number, own in enumerate(sessions)])
+    return Cohort(images(np.concatenate(sessions)), ["A"] * len(labels), people, sessions=labels, **columns)
+
+
+def retests(scans, visit):
+    return np.stack([noisy(scan, 0.03, 100 * visit + row) for row, scan in enumerate(scans)])
+
+
+def test_many_retests_are_one_person_each_and_hide_no_other_id():
+    sessions = [retests(SCANS[[*range(9), 0]], visit) for visit in range(5)]
+    data = cohort_data(visits_of(*sessions, retests(SCANS[:3], 5), people=[*range(10)] * 5 + [9, 1, 2]), None, 1)
+    assert data.training.screening == Screening(merged=1)
+    assert data.sessions[data.persons == "0"].tolist() == list("012345")
+    assert len(data.training) == 9 * 5 + 3
+
+
+def test_ids_that_one_tracer_merges_are_merged_in_the_other():
+    scans = [*SCANS[:10], noisy(SCANS[0], 0.03), *DAT[1:11]]
+    cohort = Cohort(images(scans), ["A"] * 21, [*range(11), *range(1, 11)], tracers=["FDG"] * 11 + ["DAT"] * 10)
+    assert cohort_parts(cohort, None, 1)[1].persons.tolist() == [*"123456789", "0"]
+
+
+@pytest.mark.parametrize("n_blocked", [3, 6, 14])
+def test_blocked_scans_are_not_strays(n_blocked):
+    baseline = DAT[:14] / DAT[:14].mean((1, 2, 3), keepdims=True)
+    blocked = retests(np.minimum(baseline[:n_blocked], np.quantile(baseline, 0.9)) / 10, 1)
+    assert cohort_data(visits_of(baseline, blocked), None, 1).training.screening == Screening()
+
+
+def test_a_later_visit_can_still_be_a_stray():
+    later = retests(SCANS[:14], 1)
+    faulty = changed({2: shifted(later[2], 24), 5: 5 * later[5]}, later)
+    assert cohort_data(visits_of(SCANS[:14], faulty), None, 1).training.screening == Screening(strays=2)
+    with pytest.raises(BrainSimError, match="another scale"):
+        cohort_data(visits_of(SCANS[:14], 1000 * later), None, 1)
+
+
+def test_a_place_that_one_person_has_at_every_visit_is_not_modelled():
+    scans = cut(range(1, 12))[:12]
+    data = cohort_data(visits_of(*(retests(scans, visit) for visit in range(3))), images([BRAIN])[0], 1)
+    assert not matrix(data)[:, LOW].any()
+
+
+def test_a_persons_filled_parts_correlate_as_their_scans_do():
+    sessions = [retests(cut(range(10)), visit) for visit in range(2)]
+    filled = matrix(cohort_data(visits_of(*sessions), None, 1)).reshape(2, 30, *BRAIN.shape)
+    whole = np.stack([retests(SCANS, visit) for visit in range(2)])
+
+    def within_person(scans):
+        values = scans[:, :10, LOW & BRAIN]
+        return np.corrcoef((values - values.mean(1, keepdims=True)).reshape(2, -1))[0, 1]
+
+    assert within_person(filled) == pytest.approx(within_person(whole), abs=0.1)

@@ -3,6 +3,9 @@
 The draw is a kernel ridge regression on those donors (kriging, from their likeness elsewhere and their class), plus a
 random combination of the donors' leave-one-out errors, which keeps variance and texture. It is then bent to meet the
 scan at the hole's edge. Its random numbers are fixed: the fit does not depend on the seed.
+
+A donor lends one scan, from the like visit, and has the same weight at all of a person's visits. So a person's fills
+correlate as real scans do.
 """
 
 from collections.abc import Mapping
@@ -33,6 +36,7 @@ class Filler:
 
     def __init__(self, training: TrainingSet, holes: Mapping[int, Array], located: bool) -> None:
         self.training, self.holes, self.located = training, holes, located
+        self.turns = np.array([np.sum(training.people[:row] == one) for row, one in enumerate(training.people)])
         voxels = spread_sample(training.scans.n_voxels)
         self.has = np.stack([~self.hole(row)[voxels] for row in range(len(training))])
         values = training.scans.at(voxels) * self.has
@@ -52,7 +56,8 @@ class Filler:
 
     def filled(self, row: int) -> Array:
         """The whole scan."""
-        scan, hole, rng = self.training.scans.take([row])[0], self.hole(row), np.random.default_rng(row)
+        scan, hole, people = self.training.scans.take([row])[0], self.hole(row), self.training.people
+        rng = np.random.default_rng(people[row])
         inside = np.flatnonzero(hole)
         edge, spread, distance = self._edge(hole)
         voxels = np.concatenate([inside, edge])
@@ -66,7 +71,7 @@ class Filler:
         values -= shift
         weights, errors = self._regression(row, donors, values)
         own = self.training.labels[donors] == self.training.labels[row]
-        mixture = rng.standard_normal(len(donors)) * (own if own.sum() >= OWN_CLASS else 1)
+        mixture = rng.standard_normal(people.max() + 1)[people[donors]] * (own if own.sum() >= OWN_CLASS else 1)
         weights += mixture / np.linalg.norm(mixture) @ errors
         drawn = mean + weights.astype(np.float32) @ values
         if len(edge):
@@ -79,22 +84,29 @@ class Filler:
 
     def _donors(self, row: int, voxels: Array, rng: np.random.Generator) -> tuple[list[int], Array]:
         """The scans to learn from, and (donors, voxels) which of the voxels each has."""
-        lacking, labels = ~self.has[row], self.training.labels
-        overlap = (~self.has[:, lacking]).sum(1) / max(lacking.sum(), 1)
+        lacking, labels, people = ~self.has[row], self.training.labels, self.training.people
+        overlap = np.maximum((~self.has[:, lacking]).sum(1) / max(lacking.sum(), 1), MOST_OVERLAP)
+        best_first = np.lexsort([np.abs(self.turns - self.turns[row]), labels != labels[row], overlap])
+        is_lent = np.isin(np.arange(len(people)), best_first[np.unique(people[best_first], return_index=True)[1]])
         # At random, with the scan's own class favoured.
-        lots = rng.random(len(labels)) / np.where(labels == labels[row], 2, 1) * np.bincount(labels)[labels]
+        lots = (
+            rng.random(people.max() + 1)[people] / np.where(labels == labels[row], 2, 1) * np.bincount(labels)[labels]
+        )
         donors: list[int] = []
         has, count = [], np.zeros(len(voxels), np.int32)
-        for other in np.lexsort([lots, np.maximum(overlap, MOST_OVERLAP)]).tolist():
-            wanted = len(donors) < (MOST_DONORS if overlap[other] <= MOST_OVERLAP else FEWEST_DONORS)
+        lent: dict[int, Array] = {}
+        for other in np.lexsort([lots, overlap, ~is_lent]).tolist():
+            wanted = is_lent[other] and len(donors) < (MOST_DONORS if overlap[other] <= MOST_OVERLAP else FEWEST_DONORS)
             if not wanted and count.min() >= FEWEST_PEOPLE:
                 break
             own = ~self.hole(other)[voxels]
+            new = own & ~lent.get(people[other], np.False_)
             useful = own.mean() > 0.5 if wanted else False
-            if other != row and (useful or own[count < FEWEST_PEOPLE].any()):
+            if other != row and (useful or new[count < FEWEST_PEOPLE].any()):
                 donors.append(other)
                 has.append(own)
-                count += own
+                lent[people[other]] = own | lent.get(people[other], np.False_)
+                count += new
         return donors, np.stack(has)
 
     def _regression(self, row: int, donors: list[int], values: Array) -> tuple[Array, Array]:

@@ -69,6 +69,16 @@ def listed_scans(table: Table, root: Path, participants: Sequence[str]) -> list[
     return list(scans.values())
 
 
+def refuse_doubtful_ids(scans: list[Scan], source: Path) -> None:
+    """Where a person's rows are to be linked, `1` and `01` may be one person or two."""
+    seen: dict[str, str] = {}
+    for scan in scans:
+        if (other := seen.setdefault(ids.loose(scan.subject), scan.subject)) != scan.subject:
+            raise DataError(
+                f"{source} has both the ids {other} and {scan.subject}. Spell them alike, or clearly apart."
+            )
+
+
 def joined(scans: list[Scan], tables: list[Table], columns: Sequence[str], subjects: Sequence[str] = ()) -> list[Scan]:
     """The scans that have a row, with its cells in `columns`. A session's value wins over its person's.
 

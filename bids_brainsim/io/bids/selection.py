@@ -146,9 +146,12 @@ def _found(
     query: Query, sidecars: Sidecars, tables: list[Table], with_classes: bool, layout: "BIDSLayout | None"
 ) -> list[Scan]:
     """The scans of each tracer's kind."""
-    root, queries, choose = query.bids_dir, query.by_tracer(), choosing.one_kind
+    root, queries = query.bids_dir, query.by_tracer()
+    choose = choosing.one_listed_kind if _lists_images(tables) else choosing.one_kind
     if _lists_images(tables):
-        images, choose = records.listed_scans(tables[0], root, query.participant_label), choosing.one_listed_kind
+        images = records.listed_scans(tables[0], root, query.participant_label)
+        if query.linking_option:
+            records.refuse_doubtful_ids(images, tables[0].path)
         images = choosing.with_listed_tracers(images, query, sidecars) if len(queries) > 1 else images
     else:
         if not query.skip_bids_validation:

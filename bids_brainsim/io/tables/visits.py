@@ -1,5 +1,6 @@
 """People's visits: their labels, their times and their order. Times are in years, with NaN for an unknown one."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from itertools import count
@@ -36,7 +37,7 @@ def since_first(times: Array, people: Sequence[str]) -> Array:
 
 def session_labels(people: Sequence[str], tracers: Sequence[str], sessions: Sequence[str], times: Array) -> list[str]:
     """Each scan's session, in one spelling. Those that are "" get the lowest numbers that their person lacks."""
-    labels = _spelled_alike(people, tracers, sessions)
+    labels = _spelled_alike(people, tracers, [re.sub(r"^(\d+)\.0$", r"\1", label) for label in sessions])
     for rows in rows_by(people).values():
         taken = {ids.loose(labels[row]) for row in rows}
         free = (str(number) for number in count(1) if str(number) not in taken)
