@@ -1,6 +1,7 @@
 """The guarantee itself: each mechanism's sensitivity, the budget, and that nothing reaches the output around them."""
 
 import json
+from contextlib import suppress
 
 import nibabel as nib
 import numpy as np
@@ -11,11 +12,15 @@ from hypothesis.extra.numpy import arrays
 from scipy import optimize, stats
 from support import AFFINE, NAME, make_dataset, save, scan_path, snapshot, synthesize, volumes
 
-from bids_brainsim import BrainSimulator, load_cohort
+from bids_brainsim import load_cohort
 from bids_brainsim.errors import DataError
+from bids_brainsim.io.nifti.grid import Grid
 from bids_brainsim.io.nifti.packed import volume_behind
+from bids_brainsim.io.templates import read_template
 from bids_brainsim.models.private import curator as mechanisms
 from bids_brainsim.models.private.curator import NEIGHBOURS, UNITS, Curator, opendp, rho_of
+from bids_brainsim.models.private.mean import fit_mean, rounds_for
+from bids_brainsim.models.private.survey import Survey
 from bids_brainsim.models.training import TrainingSet
 from bids_brainsim.numerics.geometry import Geometry
 from bids_brainsim.numerics.matrix import ScanMatrix
@@ -26,11 +31,11 @@ PROPERTY = settings(max_examples=40, deadline=None, derandomize=True)
 OTHERS = np.random.default_rng(0).standard_normal((5, 6))
 
 
-def curator_of(rows, people=None, epsilon=1.0, texts=()):
+def curator_of(rows, people=None, epsilon=1.0, delta=1e-5, texts=()):
     people = np.arange(len(rows)) if people is None else people
     place = Geometry(np.ones((1, 1, rows.shape[1]), bool), np.ones(3))
     return Curator(
-        TrainingSet(ScanMatrix(rows), ("all",), np.zeros(len(rows), int), people, place), epsilon, 1e-5, texts
+        TrainingSet(ScanMatrix(rows), ("all",), np.zeros(len(rows), int), people, place), epsilon, delta, texts
     )
 
 
@@ -108,7 +113,7 @@ def test_the_budget_is_within_what_the_exact_gaussian_curve_allows(epsilon, delt
 
     exact = optimize.brentq(excess, 0.01, 10)
     assert 0.85 * exact < np.sqrt(2 * rho_of(epsilon, delta)) <= exact
-    guarantee = Curator(curator_of(OTHERS)._cohort, epsilon, delta).guarantee
+    guarantee = curator_of(OTHERS, epsilon=epsilon, delta=delta).guarantee
     assert stats.norm.cdf(np.sqrt(guarantee.rho)) <= guarantee.highest_auc
     # The Gaussian mechanism's log odds are normal, with the mean rho and twice that variance.
     assert stats.norm.sf(epsilon, guarantee.rho, np.sqrt(2 * guarantee.rho)) <= guarantee.chance_beyond
@@ -227,23 +232,32 @@ def without_clipping(patch):
 
 @pytest.mark.parametrize("fault", [None, without_noise, without_clipping])
 def test_many_fits_show_no_more_than_the_stated_epsilon(monkeypatch, fault):
-    """An observer looks for one extreme person in the class size and in the mean image. Either fault shows them."""
+    """An observer looks for one extreme person in the class size and in the mean image. Either fault shows them.
+
+    Later steps change neither, so each fit ends there.
+    """
     epsilon, delta, n_fits, shape = 1.0, 1e-3, 32, (5, 5, 4)
     scans = np.minimum(volumes(["all"] * 170, shape=shape), 1500)
     template, extreme = nib.Nifti1Image(scans.mean(0), AFFINE), scans[0] * np.float32(2000)
-    images = [nib.Nifti1Image(scan, AFFINE) for scan in [*scans, extreme]]
+    public = read_template(template, Grid(shape, AFFINE), None)
+    rows = np.stack([scan.T[public.geometry.mask] for scan in [*scans, extreme]])
     if fault:
         fault(monkeypatch)
 
     def observed(cohort):
-        """Noise makes a rare fit refuse, and the observer then waits for the next."""
-        simulator = BrainSimulator(epsilon=epsilon, delta=delta, template=template, n_jobs=1)
-        try:
-            model = simulator.fit(cohort).cohort_model_
-        except DataError:
-            model = simulator.fit(cohort).cohort_model_
-        return model.class_sizes[0], model.model.mean.sum()
+        survey = Survey(curator_of(cohort, epsilon=epsilon, delta=delta), 1)
+        survey.set_aside(len(rounds := rounds_for(survey.strength)) + 4)
+        return round(survey.n), fit_mean(survey, public, rounds).image.sum()
 
-    without, with_them = (np.array([observed(cohort) for _ in range(n_fits)]) for cohort in (images[:-1], images))
-    found = max(empirical_epsilon(*outcomes, delta) for outcomes in zip(without.T, with_them.T, strict=True))
+    def many(cohort):
+        """Noise makes a rare fit refuse, which publishes nothing."""
+        found = []
+        for _ in range(2 * n_fits):
+            with suppress(DataError):
+                found.append(observed(cohort))
+            if len(found) == n_fits:
+                break
+        return np.transpose(found)
+
+    found = max(empirical_epsilon(*outcomes, delta) for outcomes in zip(many(rows[:-1]), many(rows), strict=True))
     assert (found > epsilon) == (fault is not None)

@@ -132,7 +132,8 @@ def _model(cohort_model: CohortModel) -> Iterator[str]:
     if cohort_model.guarantee:
         yield (
             f"The private model was fitted, with {eigenbrains}, under differential privacy for each person "
-            f"({cohort_model.guarantee}). The class sizes above include its noise."
+            f"({cohort_model.guarantee}). The class sizes above include its noise, and count each person once, "
+            "however many scans they had."
         )
     else:
         yield f"The {config.model} model was fitted, with {eigenbrains} from {_DECOMPOSITIONS[config.decomposition]}."

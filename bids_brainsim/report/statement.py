@@ -90,7 +90,7 @@ def _with_guarantee(run_info: RunInfo, guarantee: Guarantee) -> Sections:
                 "Other releases from the same people. Every further fit adds its epsilon to this one.",
                 "People who count more than once: one person under two ids, or close relatives.",
                 "That the run finished. It shows that the input passed the app's checks: for example, that no file was "
-                "damaged, no class was tiny, and no two scans were of one person under two ids.",
+                "damaged, no class was tiny, and no scan was a copy of another.",
                 "The internal report, the work folder and the terminal's messages. They are the owner's, and so is any "
                 "choice between fits that was made by looking at them.",
             )

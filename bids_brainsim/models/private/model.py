@@ -55,6 +55,6 @@ class PrivateModel(CalibratedModel):
 
     def shrunk(self) -> list[str]:
         return [
-            "Privacy noise hides fine detail, subgroups and weak differences, and may add smooth differences of its "
-            "own. The anatomy is that of a public template."
+            "Privacy noise hides fine detail, subgroups, weak differences and most differences in spread, and may add "
+            "smooth differences of its own. The anatomy is that of a public template."
         ]
