@@ -117,6 +117,8 @@ def test_each_tracer_has_its_own_normalization_and_reference(study, tmp_path):
     cohort = load_cohort(study, normalization=["none", "reference"], reference_mask=nib.load(masks[1]), **BOTH)
     assert cohort.images[0].get_fdata().max() == pytest.approx(1)
     assert cohort.images[-1].get_fdata()[regions[1] > 0].mean() == pytest.approx(1)
+    options = ["--tracer-label", "PIB", "FDG", "--normalization", "reference", "--reference-mask", *masks]
+    assert run(study, tmp_path / "out", "participant", *options).code == 0
 
 
 @pytest.mark.parametrize(

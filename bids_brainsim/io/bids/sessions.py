@@ -17,7 +17,8 @@ from bids_brainsim.io.tables.visits import rows_by, session_labels, visit_ranks,
 from bids_brainsim.models.training import FEWEST_PEOPLE
 from bids_brainsim.progress import log
 
-_DATE = re.compile(r"(\d{4})([-/.])(\d\d?)\2(\d\d?)(?!\d)(?:[T ]+(\d\d?):(\d\d)(?::(\d\d))?[\d.,]* ?([ap]m)?)?", re.I)
+_DAY, _CLOCK = r"(\d{4})([-/.])(\d\d?)\2(\d\d?)", r"(\d\d?)[:.-]?(\d\d)(?:[:.-]?(\d\d))?[\d.,]* ?([ap]m)?"
+_DATE = re.compile(rf"(?i){_DAY}(?!\d)(?:[T _,]+{_CLOCK})?")
 
 
 def earliest(scans: list[Scan], query: Query) -> tuple[list[Scan], Counter[str]]:
