@@ -19,7 +19,7 @@ from bids_brainsim.cli.main import main
 # Places in a run, as the function that is called there and which call of it.
 STAGES = {
     "select": ("bids_brainsim.io.bids.selection.commonest_grid", 1),
-    "read": ("bids_brainsim.loading.normalized", 8),
+    "read": ("bids_brainsim.preparing.normalized", 8),
     "fit": ("bids_brainsim.simulator.fit_cohort_model", 1),
     "write": ("bids_brainsim.io.derivatives.dataset.write_json", 8),
     "publish": ("bids_brainsim.io.derivatives.staging.publish", 1),
