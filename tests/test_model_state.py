@@ -68,9 +68,17 @@ def test_the_keys_are_those_of_the_manual(tmp_path):
     fresh = BrainSimulator().fit(load_cohort(dataset, normalization="reference", reference_mask=reference))
     images = [nib.Nifti1Image(scan[::3, ::3, ::3].astype("f4"), AFFINE) for scan in scans]
     private = BrainSimulator(epsilon=500, template=images[0]).fit(images)
-    models = [fresh.cohort_model_, private.cohort_model_, *(kept(name).cohort_model for name in KEPT)]
+    ages, small = np.arange(60, 84), np.random.default_rng(0).normal(size=(24, 8, 8, 8))
+    small += np.square(ages - 72)[:, None, None, None] / 20
+    curved = BrainSimulator("mvn", 2).fit(list(map(image_of, small)), covariates={"age": ages})
+    models = [
+        fresh.cohort_model_,
+        private.cohort_model_,
+        curved.cohort_model_,
+        *(kept(name).cohort_model for name in KEPT),
+    ]
     keys = {re.sub(r"\.\d+", ".N", key) for model in models for key in state_of(model)}
-    assert {key.removesuffix(".N") for key in keys} == documented - {"null", "model.null"}
+    assert {key.removesuffix(".N") for key in keys} == documented - {"null", "model.null", "covariates.null"}
 
 
 @pytest.mark.parametrize("name", KEPT)

@@ -1,5 +1,7 @@
 """The effects of classes and covariates on every voxel: kept where the cohort shows them, and nowhere else."""
 
+from collections.abc import Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -78,8 +80,8 @@ class EffectEstimator:
         self._weights = np.maximum(self._grid.reduce(self._uptake**2), 0)
         self._totals: dict[float, Array] = {}
 
-    def __call__(self, design: Array, nuisance: Array, of_classes: bool = False) -> Effects:
-        """The effects of the (scans, columns) `design`, given `nuisance`."""
+    def __call__(self, design: Array, nuisance: Array, of_classes: bool = False, certain: bool = False) -> Effects:
+        """The effects of the (scans, columns) `design`, given `nuisance`. `certain` ones have passed another test."""
         training, scans = self._training, self._training.scans
         known = span_of(np.column_stack([np.ones(len(scans)), nuisance]))
         free = residual(design, known)
@@ -98,7 +100,7 @@ class EffectEstimator:
             factors, levels, local_evidence = self._factors(stack[0], stack[1:])
             evidence[number] = max(evidence[number], local_evidence)
             limits = MAIN_CERTAIN_FROM if of_classes and not number else CERTAIN_FROM
-            certainty[number] = np.interp(evidence[number], limits, (0, 1))
+            certainty[number] = certain or np.interp(evidence[number], limits, (0, 1))
             if weight := certainty[number] + (1 - certainty[number]) * benefit:
                 estimate = self._estimate(stack, factors, levels, certainty[number]) * np.float32(weight)
                 maps[number] = estimate * unit
@@ -107,6 +109,31 @@ class EffectEstimator:
         # (columns, scans) @ (scans, contrasts) says how much of each contrast's map a column's coefficient holds.
         coefficients = (np.linalg.pinv(design) @ contrasts).astype(np.float32) @ maps
         return Effects(coefficients, maps, contrasts, evidence, certainty, kept / energy)
+
+    def views(self, values: Array, blurs: Sequence[tuple[float, bool]]) -> list[Array]:
+        """A map's overall level, then its local factors for each SD of blur, whole or only their symmetric part."""
+        level = values @ self._uptake / (self._uptake @ self._uptake)
+        volume = self._grid.reduce(values * self._uptake) - level * self._weights
+        views, places = [np.array([level])], self._places
+        for sigma, symmetric in blurs:
+            local = self._local(volume, sigma)
+            views.append(((local + self.midline.mirrored(local)) / 2 if symmetric else local)[places])
+        return views
+
+    def smoothed_near(self, values: Array, marked: Array) -> Array:
+        """A map's smooth part around the `marked` places of a view, fading to zero elsewhere."""
+        marks, sigma = np.zeros_like(self._weights), SCALES[1][1]
+        marks[self._places] = marked
+        near = self._grid.blur(marks, SCALES[1][0])
+        window = np.clip(2 * near / (near.max() or 1), 0, 1)
+        return self._grid.enlarge(self._local(self._grid.reduce(values * self._uptake), sigma) * window) * self._uptake
+
+    @cached_property
+    def _places(self) -> Array:
+        """Views are smooth, so every other point along each axis is enough."""
+        sparse = np.zeros(self._weights.shape, bool)
+        sparse[::2, ::2, ::2] = True
+        return sparse & (self._weights >= 0.1 * self._weights[sparse].max())
 
     def _null_weights(self, weights: Array, fitted: Array) -> Array:
         """The wild bootstrap: (flips, scans) weights that give the same contrast of residuals with random signs.

@@ -19,7 +19,10 @@ def _sentences(sampler: Sampler, from_saved: bool) -> Iterator[str]:
         yield f"The model was loaded from a file{audited}."
     if columns:
         names = listing((column.name for column in columns), len(columns))
-        yield f"Images were conditioned on covariates ({names}), whose linear effects were tested and denoised."
+        yield f"Images were conditioned on covariates ({names}), whose effects were tested and denoised."
+    if conditioning := sampler.cohort_model.conditioning:
+        for shape, own in (("differs by class", conditioning.by_class), ("is curved", conditioning.curved)):
+            yield from (f"The effect of {name} {shape}." for name in own)
     if request.design:
         yield "The subjects were those of a design table."
     elif columns:

@@ -35,6 +35,7 @@ _CONSTANTS: dict[str, State] = {
         "source.ordered": False,
         "source.in_frame": False,
     },
+    "Conditioning": {"departures": None},
     "CovariateDistribution": {"class_weight": 10.0, "exclusions": [], "orderings": [], "attempts": 1},
     "Texture": {
         "patch_mm": 12.0,
