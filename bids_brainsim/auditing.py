@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from bids_brainsim.arrays import Array
-from bids_brainsim.cohort import Cohort, CohortData, as_collection, cohort_data
+from bids_brainsim.cohort import Cohort, CohortData, as_collection, cohort_data, cohort_parts
 from bids_brainsim.docstrings import fill_doc
 from bids_brainsim.errors import DataError, UsageError, listing
 from bids_brainsim.evaluation.audit import holdout
@@ -30,8 +30,12 @@ from bids_brainsim.numerics.matrix import ScanMatrix
 from bids_brainsim.numerics.statistics import count_people
 from bids_brainsim.private_fit import owners_data
 from bids_brainsim.resources import available_cpus
-from bids_brainsim.sampling.sampler import in_memory
+from bids_brainsim.sampling.sampler import Allocate, in_memory
+from bids_brainsim.settings import Order
 from bids_brainsim.simulator import BrainSimulator
+from bids_brainsim.study_audit import compare_people, people_counts
+
+_OTHER_SCANS = "These are not the scans that the simulator was fitted to. For others, use `evaluate`."
 
 
 @fill_doc
@@ -56,27 +60,54 @@ def audit(simulator: BrainSimulator, cohort: Cohort, *, atlas: Any = None, exper
     Evaluation
         The figures and the verdicts. Printing it gives the verdicts.
     """
-    sampler, model = simulator.sampler(), simulator.cohort_model_
-    if model.guarantee:
+    if simulator.cohort_model_.guarantee:
         return _audit_private(simulator, cohort, atlas, experiments)
-    data = cohort_data(cohort, simulator.mask, simulator.threads, warn=False)
-    real, rng = data.training, np.random.default_rng(simulator.seed_)
+    parts, names = (
+        cohort_parts(cohort, simulator.mask, simulator.threads, warn=False),
+        [one.name for one in simulator.tracers_],
+    )
+    if [part.tracer for part in parts] != names:
+        raise DataError(_OTHER_SCANS)
+    for part, tracer in zip(parts, simulator.tracers_, strict=True):
+        _require_own_scans(part.training, tracer.saved.cohort_model)
+    regions, by_person = [_regions(part, simulator.mask, atlas) for part in parts], None
+    if study := simulator.study_:
+        if study.follow_up and parts[0].sessions is None:
+            raise DataError("The cohort must have the sessions that the simulator was fitted with.")
+        people = simulator.people_sampler(Order(people_counts(simulator.sizes)))
+        by_person = compare_people(people, parts, regions, simulator.threads)
+    evaluations, all_maps, rng = [], [], np.random.default_rng(simulator.seed_)
+    for number, data in enumerate(parts):
+        sampler, real = simulator.sampler(tracer=number), data.training
+        model = sampler.cohort_model
+        refitter = Refitter(model.config, _allocator(data))
+        evaluation, exposed = _held_out(data, refitter.for_audit(model), rng)
+        maps = report_maps_of(sampler, real, simulator.threads, None if by_person else regions[number])
+        maps = replace(
+            maps, screened=data.screened, exposed=exposed, regional=by_person[number] if by_person else maps.regional
+        )
+        evaluation = _with_regional(evaluation, maps.regional)
+        if experiments:
+            from bids_brainsim.evaluation.paper.experiments import Experiments
+
+            paper = Experiments(real, refitter, model.n_components, rng)
+            evaluation, maps = replace(evaluation, experiments=paper.run()), replace(maps, t_maps=paper.t_maps)
+        evaluations.append(evaluation)
+        all_maps.append(maps)
+    simulator.evaluation_ = replace(evaluations[0], further_tracers=dict(zip(names[1:], evaluations[1:], strict=True)))
+    simulator.report_maps_ = replace(all_maps[0], further_tracers=dict(zip(names[1:], all_maps[1:], strict=True)))
+    return simulator.evaluation_
+
+
+def _require_own_scans(real: TrainingSet, model: CohortModel) -> None:
     same_scans = (real.classes, tuple(real.class_sizes)) == (model.classes, model.class_sizes)
     if not same_scans or not np.array_equal(real.geometry.mask, model.geometry.mask):
-        raise DataError("These are not the scans that the simulator was fitted to. For others, use `evaluate`.")
+        raise DataError(_OTHER_SCANS)
     _require_covariates(real, model)
-    regions = _regions(data, simulator.mask, atlas)
-    refitter = Refitter(model.config, partial(DiskMatrix, folder=data.spill) if data.spill else in_memory)
-    evaluation, exposed = _held_out(cohort, data, refitter.for_audit(model), rng)
-    maps = replace(report_maps_of(sampler, real, simulator.threads, regions), screened=data.screened, exposed=exposed)
-    evaluation = _with_regional(evaluation, maps.regional)
-    if experiments:
-        from bids_brainsim.evaluation.paper.experiments import Experiments
 
-        paper = Experiments(real, refitter, model.n_components, rng)
-        evaluation, maps = replace(evaluation, experiments=paper.run()), replace(maps, t_maps=paper.t_maps)
-    simulator.evaluation_, simulator.report_maps_ = evaluation, maps
-    return evaluation
+
+def _allocator(data: CohortData) -> Allocate:
+    return partial(DiskMatrix, folder=data.spill) if data.spill else in_memory
 
 
 def _audit_private(simulator: BrainSimulator, cohort: Cohort, atlas: Any, experiments: bool) -> Evaluation:
@@ -87,10 +118,9 @@ def _audit_private(simulator: BrainSimulator, cohort: Cohort, atlas: Any, experi
     data = owners_data(cohort, model.geometry, threads)
     real, regions = data.training, _regions(data, None, atlas)
     if real.classes != model.classes:
-        raise DataError("These are not the scans that the simulator was fitted to. For others, use `evaluate`.")
+        raise DataError(_OTHER_SCANS)
     _require_covariates(real, model)
-    allocate = partial(DiskMatrix, folder=data.spill) if data.spill else in_memory
-    evaluation = holdout.without_refit(real, model, allocate, np.random.default_rng(simulator.seed_))
+    evaluation = holdout.without_refit(real, model, _allocator(data), np.random.default_rng(simulator.seed_))
     simulator.report_maps_ = maps = report_maps_of(sampler, real, threads, regions)
     simulator.evaluation_ = _with_regional(replace(evaluation, guarantee=model.guarantee), maps.regional)
     return simulator.evaluation_
@@ -102,19 +132,16 @@ def _require_covariates(real: TrainingSet, model: CohortModel) -> None:
         raise DataError("The cohort must have the covariates that the simulator was fitted with, and no others.")
 
 
-def _held_out(
-    cohort: Cohort, data: CohortData, refitter: Refitter, rng: np.random.Generator
-) -> tuple[Evaluation, list[Exposure]]:
+def _held_out(data: CohortData, refitter: Refitter, rng: np.random.Generator) -> tuple[Evaluation, list[Exposure]]:
     """The figures from refits, and the people whom the attack on the mean picks out most clearly."""
     real = data.training
     if real.n_people < FEWEST_UNSEEN:
         return holdout.audit(real, refitter, rng), []
     attack = MeanAttack(real, refitter.allocate)
-    ids = [f"Row {row}" for row in range(len(cohort))] if cohort.groups is None else np.asarray(cohort.groups)
     evaluation, scores = holdout.audit(real, refitter, rng, attack), attack.exposure(rng)
     people: dict[int, Exposure] = {}
     for row in np.argsort(-scores):
-        found = Exposure(str(ids[data.rows[row]]), real.classes[real.labels[row]], float(scores[row]))
+        found = Exposure(str(data.persons[row]), real.classes[real.labels[row]], float(scores[row]))
         people.setdefault(real.people[row], found)
     return evaluation, list(people.values())
 

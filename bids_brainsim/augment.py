@@ -47,6 +47,8 @@ class SyntheticBatches:
         if not isinstance(batch_size, int | np.integer) or batch_size < 1:
             raise UsageError(f"batch_size must be a whole number above 0, not {batch_size!r}.")
         self._sampler = simulator.sampler(build(Order, {"null": null, "effect": effects, "seed": random_state}))
+        if len(simulator.tracers_) > 1:
+            raise UsageError("Batches hold scans of one tracer. Fit a simulator to that one, or use `sample`.")
         self.batch_size, self._format, self._threads = batch_size, simulator.format_, simulator.threads
         self._names = [str(label) for label in simulator.classes_.tolist()]
 

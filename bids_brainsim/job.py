@@ -21,11 +21,12 @@ from bids_brainsim.io.nifti.sources import read_effect_map, read_map
 from bids_brainsim.io.work_folder import FolderStore, key_of, work_store
 from bids_brainsim.loading import CohortReader
 from bids_brainsim.models.private.curator import opendp
+from bids_brainsim.ordering import request_for
 from bids_brainsim.progress import log
 from bids_brainsim.publishing import DatasetWriter, SyntheticDataset, claimed, write_internal_report
 from bids_brainsim.resources import available_cpus
 from bids_brainsim.settings import Effect, Order, Settings, StrPath
-from bids_brainsim.simulator import BrainSimulator, request_for, seed_from
+from bids_brainsim.simulator import BrainSimulator, seed_from
 
 
 @fill_doc

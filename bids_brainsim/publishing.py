@@ -17,10 +17,11 @@ from bids_brainsim.io.bids.classes import unused_class_column
 from bids_brainsim.io.bids.image_type import UNKNOWN_SUFFIX, ImageType
 from bids_brainsim.io.derivatives import staging
 from bids_brainsim.io.derivatives.dataset import Derivatives, read_user_description, require_writable
+from bids_brainsim.io.derivatives.study import StudyDerivatives
 from bids_brainsim.io.files import atomic_write, nearest_existing, write_json
 from bids_brainsim.io.model_file.archive import SavedModel
 from bids_brainsim.io.work_folder import key_of
-from bids_brainsim.numerics.batches import Batch, batches
+from bids_brainsim.numerics.batches import Batch
 from bids_brainsim.parallel import thread_map
 from bids_brainsim.progress import log, track
 from bids_brainsim.report.documents import report_page, write_documents
@@ -153,8 +154,7 @@ def write_internal_report(simulator: BrainSimulator, order: Order, destination: 
 
 
 def _write_page(simulator: BrainSimulator, order: Order, given: Mapping[str, Any], path: Path, internal: bool) -> Path:
-    run_info = _run_info(simulator, _dataset(simulator, order), given, report=True)
-    page = report_page(replace(run_info, evaluation=simulator.evaluation_) if internal else run_info, internal)
+    page = report_page(_run_info(simulator, _dataset(simulator, order), given, True, internal), internal)
     path.parent.mkdir(parents=True, exist_ok=True)
     with atomic_write(path) as file:
         file.write(page.encode(errors="backslashreplace"))
@@ -166,40 +166,35 @@ class DatasetWriter:
 
     def __init__(self, simulator: BrainSimulator, order: Order, destination: Destination) -> None:
         self.simulator, self.destination = simulator, destination
-        dataset, model = _dataset(simulator, order), simulator.cohort_model_
+        # A saved model must give these very images, and cannot draw one again.
+        dataset, model = _dataset(simulator, order, redraws=not destination.save_model), simulator.cohort_model_
         _require_privacy(simulator.published_evaluation, destination.max_membership_auc)
         require_writable(dataset.kind.class_column, model.classes, model.columns)
         self._given = read_user_description(path) if (path := destination.dataset_description) else {}
-        # A saved model must give these very images, and cannot draw one again.
-        sampler = replace(dataset.sampler, attempts=1) if destination.save_model else dataset.sampler
-        key = key_of(
-            model.digest, model.config, dataset.kind, dataset.grid, sampler.request, sampler.seed, sampler.attempts
-        )
-        self.dataset = replace(dataset, root=staging.staging_folder(destination.output_dir, key), sampler=sampler)
+        self.dataset = replace(dataset, root=staging.staging_folder(destination.output_dir, key_of(dataset.identity)))
 
     def begin(self) -> Path:
         """Open the staging folder, keeping the subjects that an earlier try finished."""
-        output, sampler = self.destination.output_dir, self.dataset.sampler
-        StoragePlan(4 * sampler.cohort_model.n_voxels).require_output_space(output, sampler.request.total)
-        staging.begin(output, self.dataset.root.name)
-        return self.dataset.root
+        output, dataset = self.destination.output_dir, self.dataset
+        StoragePlan(dataset.subject_bytes).require_output_space(output, dataset.sampler.request.total)
+        staging.begin(output, dataset.root.name)
+        return dataset.root
 
     def write_subjects(self, chunk: int = 0, n_chunks: int = 1) -> list[Path]:
         """Draw one of several shares of the subjects, but for those already written. Returns the new sidecars."""
-        dataset, sampler = self.dataset, self.dataset.sampler
+        dataset = self.dataset
 
         def write(batch: Batch) -> range:
-            for draw, values in zip(batch.draws, sampler.draw(batch), strict=True):
-                dataset.write_subject(batch.name, draw, values)
+            dataset.write_batch(batch)
             return batch.draws
 
-        share = islice(batches(sampler.request.counts, sampler.cohort_model.n_voxels), chunk, None, n_chunks)
-        due = [one for one in share if not all(dataset.sidecar_path(one.name, draw).exists() for draw in one.draws)]
+        share = {batch: dataset.sidecars(batch) for batch in islice(dataset.batches(), chunk, None, n_chunks)}
+        due = [batch for batch, sidecars in share.items() if not all(map(Path.exists, sidecars))]
         # Closing waits for the threads, so that none writes while a failed run is cleaned up.
         with closing(thread_map(write, due, self.simulator.threads)) as written:
             for _ in track(chain.from_iterable(written), "Writing subjects", sum(len(one.draws) for one in due)):
                 raise_if_stopped()
-        return [dataset.sidecar_path(one.name, draw) for one in due for draw in one.draws]
+        return [sidecar for batch in due for sidecar in share[batch]]
 
     def publish(self) -> SyntheticDataset:
         """Write whatever is missing, and move the dataset into place."""
@@ -320,29 +315,58 @@ def _require_privacy(evaluation: Evaluation, highest: float | None) -> None:
         )
 
 
-def _dataset(simulator: BrainSimulator, order: Order) -> Derivatives:
+def _dataset(simulator: BrainSimulator, order: Order, redraws: bool = True) -> Derivatives:
     """The dataset that an order asks for, with no folder yet."""
-    sampler, grid = simulator.sampler(order), simulator.format_.grid
-    if grid is None:
-        raise DataError("The model was fitted to an array, so it has no grid. Fit it to images, or use its `sample`.")
-    # Images that did not come from `load_cohort` do not say what they are.
-    class_column = unused_class_column(column.name for column in sampler.cohort_model.columns)
-    unknown = ImageType(UNKNOWN_SUFFIX, "anat", {}, {}, "unknown", "arbitrary", class_column)
-    return Derivatives(Path(), simulator.image_type_ or unknown, grid, sampler)
-
-
-def _run_info(simulator: BrainSimulator, dataset: Derivatives, description: Mapping[str, Any], report: bool) -> RunInfo:
-    sampler, maps = dataset.sampler, simulator.report_maps_ if report else None
-    if report and maps is None:
-        maps = report_maps_of(simulator.sampler(Order(seed=sampler.seed)), None, simulator.threads)
-    return RunInfo(
-        dataset.description(description)["Name"],
-        dataset.kind,
-        dataset.grid,
-        sampler.cohort_model,
-        sampler.request.counts,
-        sampler.seed,
-        notes_on(sampler, simulator.options_["from_model"]),
-        simulator.published_evaluation,
-        maps,
+    datasets = []
+    for number, tracer in enumerate(simulator.tracers_):
+        if tracer.format.grid is None:
+            raise DataError(
+                "The model was fitted to an array, so it has no grid. Fit it to images, or use its `sample`."
+            )
+        sampler = simulator.sampler(order, number)
+        # Images that did not come from `load_cohort` do not say what they are.
+        class_column = unused_class_column(column.name for column in sampler.cohort_model.columns)
+        kind = tracer.saved.image_type or ImageType(
+            UNKNOWN_SUFFIX, "anat", {}, {}, "unknown", "arbitrary", class_column
+        )
+        kind = replace(kind, entities={"trc": tracer.name} | kind.entities) if tracer.name else kind
+        datasets.append(
+            Derivatives(Path(), kind, tracer.format.grid, sampler if redraws else replace(sampler, attempts=1))
+        )
+    first, *others = datasets
+    if simulator.study_ is None:
+        return first
+    return StudyDerivatives(
+        first.root, first.kind, first.grid, first.sampler, study=simulator.study_, others=tuple(others)
     )
+
+
+def _run_info(
+    simulator: BrainSimulator,
+    dataset: Derivatives,
+    description: Mapping[str, Any],
+    report: bool,
+    internal: bool = False,
+) -> RunInfo:
+    evaluation, audited = simulator.evaluation_ if internal else simulator.published_evaluation, simulator.report_maps_
+    infos = []
+    for number, own in enumerate(dataset.tracers if isinstance(dataset, StudyDerivatives) else [dataset]):
+        name, sampler = simulator.tracers_[number].name, own.sampler
+        maps = audited and audited.further_tracers.get(name, audited) if report else None
+        if report and maps is None:
+            maps = report_maps_of(simulator.sampler(Order(seed=sampler.seed), number), None, simulator.threads)
+        info = RunInfo(
+            dataset.description(description)["Name"],
+            own.kind,
+            own.grid,
+            sampler.cohort_model,
+            sampler.request.counts,
+            sampler.seed,
+            notes_on(sampler, simulator.study_, simulator.options_["from_model"]),
+            evaluation.further_tracers.get(name, evaluation),
+            maps,
+            tuple(simulator.study_.dropped(number)) if simulator.study_ else (),
+            name,
+        )
+        infos.append(info)
+    return replace(infos[0], further=tuple(infos[1:]))

@@ -2,35 +2,47 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, replace
+from itertools import zip_longest
 from numbers import Integral
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from bids_brainsim.arrays import Array
-from bids_brainsim.cohort import Cohort, ScanFormat, cohort_data
+from bids_brainsim.cohort import Cohort, ScanFormat, cohort_parts
 from bids_brainsim.docstrings import fill_doc
 from bids_brainsim.errors import UsageError
 from bids_brainsim.evaluation.maps import ReportMaps
 from bids_brainsim.evaluation.results import NOT_PUBLISHED, Evaluation
-from bids_brainsim.io.bids.covariates import read_design
 from bids_brainsim.io.model_file.archive import SavedModel
-from bids_brainsim.io.tables.data_frames import text_columns, typed_columns
-from bids_brainsim.io.tables.reading import clean
+from bids_brainsim.io.tables.data_frames import typed_columns
 from bids_brainsim.models.config import ModelConfig
-from bids_brainsim.models.covariates.columns import Column, split_type
+from bids_brainsim.models.covariates.columns import CovariateTable
 from bids_brainsim.models.fitted import fit_cohort_model
+from bids_brainsim.models.study.model import require_people_model
+from bids_brainsim.models.study.visits import DATES
 from bids_brainsim.numerics.batches import new_seed
+from bids_brainsim.ordering import request_for
 from bids_brainsim.private_fit import fit_privately
 from bids_brainsim.progress import log
 from bids_brainsim.resources import available_cpus
 from bids_brainsim.sampling.guard import CopyGuard
-from bids_brainsim.sampling.request import Design, PlantedEffect, Request
+from bids_brainsim.sampling.people import PeopleSampler, Person
 from bids_brainsim.sampling.sampler import Sampler
 from bids_brainsim.settings import Effect, Order, StrPath, build
+from bids_brainsim.study_fit import fit_people
+
+
+class FittedTracer(NamedTuple):
+    """One kind of scan. Its `name` is "" if it is the only one."""
+
+    name: str
+    saved: SavedModel
+    format: ScanFormat
+    guard: CopyGuard | None
 
 
 @fill_doc
@@ -92,7 +104,8 @@ class BrainSimulator(BaseEstimator):
         Parameters
         ----------
         X : Cohort, list of paths or images, 4D image, or array of shape (subjects, voxels)
-            The scans. A `Cohort` brings its own `y`, `groups` and `covariates`.
+            The scans. A `Cohort` brings its own `y`, `groups` and `covariates`. If it has `sessions` or `tracers`,
+            synthetic people have them too.
         y : array of shape (subjects,), optional
             The class of each scan, as text or numbers. By default there is one class.
         groups : array of shape (subjects,), optional
@@ -109,6 +122,8 @@ class BrainSimulator(BaseEstimator):
         cohort = X if isinstance(X, Cohort) else Cohort(X, y, groups, covariates)
         given = {"labels": y, "groups": groups, "covariates": covariates}
         cohort = replace(cohort, **{name: value for name, value in given.items() if value is not None})
+        if of_people := cohort.sessions is not None or cohort.tracers is not None:
+            require_people_model(config)
         if config.epsilon is not None:
             model, public_grid, kind, options = fit_privately(cohort, config, self.template, self.mask, self.threads)
             unmeasured = Evaluation(reason=NOT_PUBLISHED, guarantee=model.guarantee)
@@ -116,17 +131,24 @@ class BrainSimulator(BaseEstimator):
             return self._adopt(private, seed, {"from_model": False, **options})
         if self.template is not None:
             raise UsageError("template is for the private model. Give epsilon too, or leave it out.")
-        data = cohort_data(cohort, self.mask, self.threads)
-        training, grid = data.training, data.format.grid
-        if grid is None:
+        parts = cohort_parts(cohort, self.mask, self.threads)
+        if parts[0].format.grid is None:
             validate_data(self, cohort.images, skip_check_array=True)
-        log.info("Fitting the %s model to %d scans of %d voxels.", self.model, len(training), training.scans.n_voxels)
-        labels, unaudited = _labels(cohort, training.classes), Evaluation(reason="No audit was run.")
-        fitted = SavedModel(
-            fit_cohort_model(training, config), labels, grid, data.format.blank, data.image_type, unaudited
+        for part in parts:
+            size = len(part.training), f"{part.tracer} scans".strip(), part.training.scans.n_voxels
+            log.info("Fitting the %s model to %d %s of %d voxels.", self.model, *size)
+        study, models = (
+            fit_people(parts, config) if of_people else (None, [fit_cohort_model(parts[0].training, config)])
         )
-        log.info("%s", fitted.cohort_model.values_sentence)
-        return self._adopt(fitted, seed, {"from_model": False, **data.options}, CopyGuard.of(training))
+        labels, unaudited = _labels(cohort, models[0].classes), Evaluation(reason="No audit was run.")
+        first, *further = (
+            SavedModel(model, labels, part.format.grid, part.format.blank, part.image_type, unaudited)
+            for model, part in zip(models, parts, strict=True)
+        )
+        for sentence in dict.fromkeys(model.values_sentence for model in models):
+            log.info("%s", sentence)
+        guards, options = [CopyGuard.of(part.training) for part in parts], {"from_model": False, **parts[0].options}
+        return self._adopt(replace(first, study=study, further=tuple(further)), seed, options, guards)
 
     @fill_doc
     def sample(
@@ -149,14 +171,15 @@ class BrainSimulator(BaseEstimator):
         -------
         Cohort
             Images, or an array if the simulator was fitted to one, with their labels. Any covariates have the
-            types that `fit` was given.
+            types that `fit` was given. Where people have visits or several tracers there is a row for each scan, and
+            `groups` numbers the people.
         """
-        sampler = self.sampler(build(Order, locals() | {"effect": effects, "seed": random_state}))
-        names, covariates = sampler.table()
-        label_of = dict(zip(self.cohort_model_.classes, self._saved.labels, strict=True))
-        labels = np.array([label_of[name] for name in names], self.classes_.dtype)
-        covariates = typed_columns(self.cohort_model_.columns, covariates)
-        return Cohort(self.format_.restore(sampler.matrix(self.threads)), labels, covariates=covariates)
+        order = build(Order, locals() | {"effect": effects, "seed": random_state})
+        check_is_fitted(self)
+        if self.study_:
+            return self._people(order)
+        sampler = self.sampler(order)
+        return self._cohort(self.format_.restore(sampler.matrix(self.threads)), *sampler.table())
 
     def save(self, path: StrPath) -> None:
         """Write the fit and its audit as one file that holds no person's row. A pickle does hold real voxels.
@@ -166,8 +189,14 @@ class BrainSimulator(BaseEstimator):
         path : path
             The .npz file to write or replace.
         """
-        self.sampler().require_no_copies(self.threads)
-        replace(self._saved, evaluation=self.published_evaluation).write(Path(path))
+        check_is_fitted(self)
+        for number in range(len(self.tracers_)):
+            self.sampler(tracer=number).require_no_copies(self.threads)
+        evaluation = self.published_evaluation
+        further = tuple(
+            replace(one.saved, evaluation=evaluation.further_tracers[one.name]) for one in self.tracers_[1:]
+        )
+        replace(self._saved, evaluation=evaluation, further=further).write(Path(path))
 
     @classmethod
     def load(cls, path: StrPath, random_state: Any = None) -> Self:
@@ -189,13 +218,26 @@ class BrainSimulator(BaseEstimator):
         simulator = cls(**asdict(saved.cohort_model.config), random_state=random_state)
         return simulator._adopt(saved, seed_from(random_state), {"from_model": True})
 
-    def sampler(self, order: Order = Order()) -> Sampler:  # noqa: B008
-        """What draws an order batch by batch, for the package's own writers."""
+    def sampler(self, order: Order = Order(), tracer: int = 0) -> Sampler:  # noqa: B008
+        """What draws an order's single scans batch by batch, for the package's own writers."""
         check_is_fitted(self)
-        model, class_column = self.cohort_model_, self.image_type_.class_column if self.image_type_ else None
-        request = request_for(order, model.sizes, model.columns, class_column, self.format_.effect_weights)
-        request = replace(request, effects=tuple(effect.within(self.format_.modelled) for effect in request.effects))
-        return Sampler(model, self.seed_ if order.seed is None else seed_from(order.seed), self.guard_, request)
+        own, follow_up = self.tracers_[tracer], self.study_.follow_up if self.study_ else None
+        model, class_column = own.saved.cohort_model, self.image_type_.class_column if self.image_type_ else None
+        request = request_for(order, self.sizes, model.columns, class_column, own.format.effect_weights, follow_up)
+        request = replace(request, effects=tuple(effect.within(own.format.modelled) for effect in request.effects))
+        return Sampler(model, self.seed_ if order.seed is None else seed_from(order.seed), own.guard, request)
+
+    def people_sampler(self, order: Order) -> PeopleSampler:
+        """The same for whole people, if they have visits or several tracers."""
+        assert self.study_ is not None
+        order = replace(order, seed=None if order.seed is None else seed_from(order.seed))
+        return PeopleSampler(self.study_, [self.sampler(order, number) for number in range(len(self.tracers_))])
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        """The real subjects of each class. In a study they are people, each counted under one class."""
+        model = self.cohort_model_
+        return dict(zip(model.classes, self.study_.sizes, strict=True)) if self.study_ else model.sizes
 
     @property
     def published_evaluation(self) -> Evaluation:
@@ -208,14 +250,62 @@ class BrainSimulator(BaseEstimator):
 
     def warn(self) -> None:
         """Log what a user should know of the fit."""
-        for warning in self.cohort_model_.warnings():
-            log.warning("%s", warning)
+        for number, tracer in enumerate(self.tracers_):
+            for warning in (
+                *tracer.saved.cohort_model.warnings(),
+                *(self.study_.dropped(number) if self.study_ else ()),
+            ):
+                log.warning("%s", f"{tracer.name}: {warning}" if tracer.name else warning)
 
-    def _adopt(self, saved: SavedModel, seed: int, options: dict[str, Any], guard: CopyGuard | None = None) -> Self:
-        self._saved, self.cohort_model_, self.evaluation_ = saved, saved.cohort_model, saved.evaluation
-        self.format_ = ScanFormat(saved.cohort_model.geometry, saved.grid, saved.blank)
+    def _people(self, order: Order) -> Cohort:
+        sampler = self.people_sampler(order)
+        people, scans = zip(
+            *((person, scan) for person, own in sampler.with_scans(self.threads) for scan in own), strict=True
+        )
+
+        def at_visits(values_of: Callable[[Person], Array]) -> Array:
+            return np.array([values_of(person)[scan.visit] for person, scan in zip(people, scans, strict=True)])
+
+        images = [self.tracers_[scan.tracer].format.restore(scan.values[None])[0] for scan in scans]
+        covariates = CovariateTable(self.cohort_model_.columns, at_visits(lambda person: person.visits.values))
+        follow_up, names = sampler.study.follow_up, [self.tracers_[scan.tracer].name for scan in scans]
+        return replace(
+            self._cohort(
+                images if self.format_.grid else np.array(images),
+                at_visits(lambda person: person.classes),
+                covariates.shown(),
+            ),
+            groups=np.array([person.position + 1 for person in people]),
+            sessions=at_visits(lambda person: person.visits.sessions) if follow_up else None,
+            times=at_visits(lambda person: person.visits.elapsed)
+            if follow_up and follow_up.schedule.clock == DATES
+            else None,
+            tracers=np.array(names) if len(self.tracers_) > 1 else None,
+        )
+
+    def _cohort(self, images: Any, names: Array, covariates: dict[str, Array]) -> Cohort:
+        """With labels and covariates of the types that `fit` was given."""
+        label_of = dict(zip(self.cohort_model_.classes, self._saved.labels, strict=True))
+        labels = np.array([label_of[name] for name in names], self.classes_.dtype)
+        return Cohort(images, labels, covariates=typed_columns(self.cohort_model_.columns, covariates))
+
+    def _adopt(self, saved: SavedModel, seed: int, options: dict[str, Any], guards: Sequence[CopyGuard] = ()) -> Self:
+        names = [tracer.name for tracer in saved.study.tracers] if saved.study else [""]
+        self.tracers_ = tuple(
+            FittedTracer(name, one, ScanFormat(one.cohort_model.geometry, one.grid, one.blank), guard)
+            for name, one, guard in zip_longest(names, (saved, *saved.further), guards)
+        )
+        self._saved, self.cohort_model_, self.study_ = saved, saved.cohort_model, saved.study
+        self.evaluation_ = replace(
+            saved.evaluation, further_tracers={one.name: one.saved.evaluation for one in self.tracers_[1:]}
+        )
         self.classes_, self.n_components_ = np.unique(saved.labels), saved.cohort_model.n_components
-        self.seed_, self.guard_, self.image_type_, self.options_ = seed, guard, saved.image_type, options
+        self.format_, self.seed_, self.image_type_, self.options_ = (
+            self.tracers_[0].format,
+            seed,
+            saved.image_type,
+            options,
+        )
         self.report_maps_: ReportMaps | None = None
         self.warn()
         return self
@@ -230,34 +320,6 @@ def _labels(cohort: Cohort, classes: tuple[str, ...]) -> list[Any]:
     """The classes as the Python values that the user gave."""
     labels = classes if cohort.labels is None else np.unique(np.asarray(cohort.labels)).tolist()
     return sorted(labels, key=lambda label: classes.index(str(label)))
-
-
-def request_for(
-    order: Order,
-    sizes: Mapping[str, int],
-    columns: Sequence[Column],
-    class_column: str | None,
-    effect_weights: Callable[[Any], Array],
-) -> Request:
-    """Check an order against the classes' sizes and the covariates. `effect_weights` reads an effect's map."""
-
-    def class_named(label: Any) -> str:
-        return str(label) if str(label) in sizes else clean(str(label))
-
-    class_column = class_column or ("class_" if "class" in (column.name for column in columns) else "class")
-    wanted, design = order.n_subjects, order.design
-    if isinstance(wanted, Mapping):
-        wanted = {class_named(label): count for label, count in wanted.items()}
-    if isinstance(design, Path):
-        design = read_design(design, class_column, list(sizes), columns)
-    elif design is not None:
-        cells, places = text_columns(design, "design")
-        cells = {split_type(name)[0]: column for name, column in cells.items()}
-        design = Design.of(cells, places, class_column, list(sizes), columns)
-    effects = [
-        PlantedEffect(class_named(name), effect_weights(where), percent) for name, where, percent in order.effect
-    ]
-    return Request.of(sizes, wanted, design, order.null, effects)
 
 
 def seed_from(random_state: Any) -> int:

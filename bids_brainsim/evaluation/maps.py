@@ -68,6 +68,7 @@ class ReportMaps:
     regional: RegionalFindings | None = None
     screened: Sequence[str] = ()
     exposed: Sequence[Exposure] = ()
+    further_tracers: "Mapping[str, ReportMaps]" = field(default_factory=dict)
 
     def public(self) -> "ReportMaps":
         """Only what the model draws, which is all that OUTPUT_DIR may show."""

@@ -55,6 +55,13 @@ REGIONAL_METRICS = {
     "regional_mean_error": Definition("by region", "Error of the means", "as real, or lower", (0, inf)),
     "regional_correlation_error": Definition("by region", "Error of the correlations", "as real, or lower", (0, inf)),
 }
+# Only a study of people has these. Their real values are the cohort's own.
+PERSON_METRICS = {
+    "within_person_correlation": Definition("by person", "Correlation within a person", "as real", (-1, 1)),
+    "paired_effect": Definition("by person", "Paired effect", "as real", (-inf, inf)),
+    "change_spread": Definition("by person", "Spread of change", "1", (0, inf)),
+    "tracer_correlation": Definition("by person", "Correlation between tracers", "as real", (-1, 1)),
+}
 
 
 @dataclass(frozen=True)
@@ -79,6 +86,8 @@ class Evaluation:
         Whether the figures come from a saved model of format version 1, whose weaker attack understates the risk.
     guarantee : Guarantee or None
         The private model's ``epsilon`` and ``delta``, and the ``rho`` that they follow from.
+    further_tracers : dict of str to Evaluation
+        With several tracers, the other attributes describe the first, and this has the rest.
     """
 
     figures: dict[str, Metric] = field(default_factory=dict)
@@ -89,6 +98,7 @@ class Evaluation:
     n_regions: int = 0
     outdated: bool = False
     guarantee: Guarantee | None = None
+    further_tracers: "dict[str, Evaluation]" = field(default_factory=dict)
 
     @property
     def variance_ratio(self) -> float | None:
@@ -103,7 +113,10 @@ class Evaluation:
     @property
     def membership_auc(self) -> float | None:
         """How well the images tell who was modelled: the worst of all the tests, or a guarantee's bound on any test."""
-        return self.guarantee.highest_auc if self.guarantee else self._highest(*TWO_SIDED, *BY_MEANS)
+        if self.guarantee:
+            return self.guarantee.highest_auc
+        found = [self._highest(*TWO_SIDED, *BY_MEANS), *(one.membership_auc for one in self.further_tracers.values())]
+        return None if None in found else max(filter(None, found), default=0.0)
 
     @property
     def members_identified(self) -> float | None:
@@ -141,10 +154,12 @@ class Evaluation:
             "effect_kept": self.effect_kept,
             "verdicts": {topic: card._asdict() for topic, card in self.cards.items()},
             **asdict(self),
+            "further_tracers": {name: one.to_json() for name, one in self.further_tracers.items()},
         }
 
     def __str__(self) -> str:
-        return self.lines("privacy") if self.reason == NOT_PUBLISHED else self.lines(*self.verdicts)
+        own = self.lines("privacy") if self.reason == NOT_PUBLISHED else self.lines(*self.verdicts)
+        return "\n".join([own, *(f"For {name}:\n{one}" for name, one in self.further_tracers.items())])
 
     def lines(self, *topics: str) -> str:
         """The verdicts on these topics, a line each."""

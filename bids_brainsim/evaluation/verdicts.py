@@ -26,6 +26,7 @@ COPY_SHORTFALL_LIMITS = (0.5, 0.67)
 ACCURACY_GAP_LIMITS = (0.05, 0.1, 0.2)
 SEPARABILITY_GAP_LIMITS = (0.1, 0.2, 0.3)
 SPREAD_LIMITS = (1.25, 1.5, 2)
+CORRELATION_GAP_LIMITS = (0.1, 0.2, 0.35)
 # The share of a finding that is lost, or added.
 EFFECT_LIMITS = (0.25, 0.5, 0.6)
 OTHER_FINDING_LIMITS = (0.4, 0.7)
@@ -41,6 +42,7 @@ _TRY_DEFAULTS = "If you set --model or -L, try the defaults."
 _MORE_DETAIL = "More people, or a higher --epsilon, give more detail."
 _RESTRICT = "Share the images only with those who may see the real scans."
 _SEE_REGIONS = "--internal-report shows which regions."
+_CORRELATIONS = {"within_person_correlation": "A person's visits", "tracer_correlation": "The tracers' closest regions"}
 _OTHER_FINDINGS = {
     "spread_difference_kept": "differences in how much classes vary",
     "asymmetry_kept": "left-right differences",
@@ -173,7 +175,7 @@ def _realism(figures: Mapping[str, Metric]) -> Card:
 
 
 def _use(figures: Mapping[str, Metric], regional: Mapping[str, Metric], n_classes: int, reason: str) -> Card:
-    checks = list(_regional_checks(regional))
+    checks = [*_person_checks(regional), *_regional_checks(regional)]
     if "separability" in figures:
         checks += _classifier_checks(figures, 1 / max(n_classes, 1))
     elif not checks:
@@ -191,6 +193,34 @@ def _use(figures: Mapping[str, Metric], regional: Mapping[str, Metric], n_classe
         "Use them to develop an analysis, then confirm its result on real scans.",
         "Use them to try out a pipeline, but take effect sizes and sample sizes from the real scans.",
     )
+
+
+def _person_checks(regional: Mapping[str, Metric]) -> Iterator[Check]:
+    advice = "Do not take paired or longitudinal results, or their power, from these images."
+    for name, words in _CORRELATIONS.items():
+        if metric := regional.get(name):
+            gap = abs(metric.value - metric.real)
+            yield Check(
+                _level(gap, _gap_margin(metric), *CORRELATION_GAP_LIMITS),
+                f"{words} correlate at {metric.value:.2f}, against {metric.real:.2f} in real people.",
+                f"The real correlation could be {metric.real_low:.2f} to {metric.real_high:.2f}.",
+                advice,
+            )
+    if spread := regional.get("change_spread"):
+        margin = _gap_margin(spread) / max(min(spread.value, 1), 1e-4)
+        yield Check(
+            _level(abs(log(max(spread.value, 1e-4))), margin, *map(log, SPREAD_LIMITS)),
+            f"The SD of regional change is {spread.value:.0%} of the real one.",
+            f"The SD of change could be {_range(spread)}.",
+            advice,
+        )
+    if (paired := regional.get("paired_effect")) and paired.real_low > 0:
+        yield Check(
+            _level(abs(paired.value / paired.real - 1), _gap_margin(paired) / paired.real, *EFFECT_LIMITS),
+            f"The clearest paired effect is d = {paired.value:.2f}, against {paired.real:.2f}.",
+            f"The real paired effect could be {paired.real_low:.2f} to {paired.real_high:.2f}.",
+            advice,
+        )
 
 
 def _regional_checks(regional: Mapping[str, Metric]) -> Iterator[Check]:

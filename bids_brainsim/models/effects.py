@@ -11,7 +11,7 @@ from bids_brainsim.arrays import Array
 from bids_brainsim.models.contrasts import ranked_contrasts
 from bids_brainsim.models.training import TrainingSet
 from bids_brainsim.numerics.coarse import CoarseGrid, Midline
-from bids_brainsim.numerics.denoising import N_NULLS, Bands, Denoiser, unexplained_share
+from bids_brainsim.numerics.denoising import LEAST_UNEXPLAINED, N_NULLS, Bands, Denoiser, unexplained_share
 from bids_brainsim.numerics.statistics import residual, span_of
 
 # Lengths are in the millimetres of a human brain. Smooth maps are held at points this far apart.
@@ -144,7 +144,11 @@ class EffectEstimator:
         person, rng = np.unique(self._training.people, return_inverse=True)[1], np.random.default_rng(0)
         order, signs = rng.permutation(person.max() + 1), rng.choice([-1, 1], person.max() + 1)
         flips = (hadamard(n_flips)[:, order % n_flips] * signs)[:, person]
-        return residual((flips * weights / np.sqrt(unexplained_share(fitted))).T, fitted).T
+        left = unexplained_share(fitted)
+        if np.abs(np.bincount(person, weights)).max() < 1e-8:
+            # Within people, fitting a person's own mean takes nothing from their part of the contrast.
+            left = np.maximum(1 - np.bincount(person, weights**2), LEAST_UNEXPLAINED)[person]
+        return residual((flips * weights / np.sqrt(left)).T, fitted).T
 
     def _benefit_of_doubt(self, weights: Array, nulls: Array) -> float:
         """From how many unpaired people a class would measure a difference between two classes as precisely."""

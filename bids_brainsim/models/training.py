@@ -52,7 +52,8 @@ class TrainingSet:
     """`labels` index `classes`, and scans of one person share a number in `people`.
 
     `reference` marks the modelled voxels of the reference region, if the scans were divided by its mean.
-    `times_missing` says in how many scans each voxel was filled in, if any was.
+    `times_missing` says in how many scans each voxel was filled in, if any was. `patterns` are (maps, voxels) along
+    which people are known to vary, which a model may take as further axes.
     """
 
     scans: ScanMatrix
@@ -64,6 +65,7 @@ class TrainingSet:
     reference: Array | None = None
     screening: Screening = Screening()
     times_missing: Array | None = None
+    patterns: Array | None = None
 
     @classmethod
     def of(
@@ -131,6 +133,9 @@ class TrainingSet:
     def human_geometry(self) -> Geometry:
         """The geometry at human size, in which models state their lengths."""
         return self.geometry.scaled(self.scale)
+
+    def with_patterns(self, patterns: Array) -> "TrainingSet":
+        return replace(self, patterns=patterns if self.patterns is None else np.vstack([self.patterns, patterns]))
 
     def subset(self, rows: Array) -> "TrainingSet":
         scans, covariates = self.scans.subset(rows), self.covariates and self.covariates.subset(rows)

@@ -51,3 +51,8 @@ def shuffled_within(blocks: Array, rng: np.random.Generator) -> Array:
 def count_people(people: Array) -> int:
     """How many different people these scans are of."""
     return len(np.unique(people))
+
+
+def beyond_noise(values: Array, sd: Array | float) -> Array:
+    """Each value, less what noise of this SD explains of it."""
+    return values * np.maximum(1 - np.square(sd) / np.maximum(np.square(values), 1e-300), 0)

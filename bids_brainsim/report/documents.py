@@ -1,6 +1,5 @@
 """The documents of a synthetic dataset: its README, methods text, privacy statement, evaluation and report."""
 
-from dataclasses import replace
 from pathlib import Path
 
 from bids_brainsim.io.files import write_json
@@ -20,7 +19,7 @@ from bids_brainsim.report.wording import (
 
 
 def write_documents(root: Path, run_info: RunInfo) -> None:
-    docs, methods = root / "docs", methods_of(run_info)
+    docs, methods = root / "docs", methods_of(run_info.tracers)
     docs.mkdir(exist_ok=True)
     (root / "README").write_bytes(readme(run_info).encode())
     (docs / "methods.md").write_bytes(methods.markdown().encode())
@@ -35,9 +34,7 @@ def report_page(run_info: RunInfo, internal: bool = False) -> str:
     """The report's HTML. `run_info` must have `report_maps`, and only an `internal` page is given the real ones."""
     from bids_brainsim.report.page import page
 
-    assert run_info.report_maps is not None
-    maps = run_info.report_maps if internal else run_info.report_maps.public()
-    return page(replace(run_info, report_maps=maps), maps, methods_of(run_info), internal)
+    return page(run_info, internal)
 
 
 def readme(run_info: RunInfo) -> str:
@@ -51,22 +48,7 @@ def readme(run_info: RunInfo) -> str:
         "",
         f"**{caution(run_info)}**",
         "",
-        "## Verdict",
-        "",
-        *(
-            f"- **{topic.capitalize()}: {card.level}.** {escaped(card.text)} {escaped(card.advice)}"
-            for topic, card in cards_of(run_info).items()
-        ),
-        "",
-        *([f"## {LEFT_OUT}", "", *(f"- {escaped(one)}" for one in run_info.left_out), ""] if run_info.left_out else []),
-        "## Contents",
-        "",
-        f"| Class | Synthetic subjects | {source.capitalize()} scans modelled |",
-        "|---|---|---|",
-        *(f"| {escaped(name)} | {synthetic} | {real} |" for name, synthetic, real in class_rows(run_info)),
-        "",
-        *(f"- {label}: {escaped(text)}" for label, text in summary_of(run_info).items()),
-        "",
+        *(line for one in run_info.tracers for line in _about(one)),
         "## Further reading",
         "",
         *(["- `docs/report.html`: the evaluation, with pictures. It opens offline."] if run_info.report_maps else []),
@@ -76,3 +58,30 @@ def readme(run_info: RunInfo) -> str:
         "- `code/settings.json`: the options of the run.",
     ]
     return "\n".join(lines) + "\n"
+
+
+def _about(run_info: RunInfo) -> list[str]:
+    """The README's lines on one tracer."""
+    of = f": {escaped(run_info.tracer)}" if run_info.tracer else ""
+    return [
+        f"## Verdict{of}",
+        "",
+        *(
+            f"- **{topic.capitalize()}: {card.level}.** {escaped(card.text)} {escaped(card.advice)}"
+            for topic, card in cards_of(run_info).items()
+        ),
+        "",
+        *(
+            [f"## {LEFT_OUT}{of}", "", *(f"- {escaped(one)}" for one in run_info.left_out), ""]
+            if run_info.left_out
+            else []
+        ),
+        f"## Contents{of}",
+        "",
+        f"| Class | Synthetic subjects | {source_word(run_info).capitalize()} scans modelled |",
+        "|---|---|---|",
+        *(f"| {escaped(name)} | {synthetic} | {real} |" for name, synthetic, real in class_rows(run_info)),
+        "",
+        *(f"- {label}: {escaped(text)}" for label, text in summary_of(run_info).items()),
+        "",
+    ]

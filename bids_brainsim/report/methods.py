@@ -1,9 +1,9 @@
 """A methods paragraph that describes one run, with the works that it cites."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from bids_brainsim.evaluation.results import Evaluation
+from bids_brainsim.evaluation.results import PERSON_METRICS, Evaluation
 from bids_brainsim.evaluation.verdicts import BY_MEANS, TWO_SIDED
 from bids_brainsim.models.fitted import CohortModel
 from bids_brainsim.models.interface import Reference
@@ -87,23 +87,17 @@ class Methods(NamedTuple):
         return f"# Methods\n\n{escaped(self.paragraph)}\n\n## References\n\n{listed}"
 
 
-def methods_of(run_info: RunInfo) -> Methods:
-    """The methods text of a run."""
-    sentences = [
-        *_source(run_info),
-        *_model(run_info.cohort_model),
-        *run_info.left_out,
-        *_drawing(run_info),
-        *run_info.notes,
-        *(
-            ()
-            if run_info.evaluation.guarantee
-            else (*_audit(run_info.evaluation), *_regional_audit(run_info.evaluation))
-        ),
-        *_experiments(run_info.evaluation),
-    ]
-    paragraph = " ".join(sentences)
-    works = (*REFERENCES, *run_info.cohort_model.model.references)
+def methods_of(tracers: Sequence[RunInfo]) -> Methods:
+    """The methods text of a run. What holds for every tracer is said once."""
+    sentences = []
+    for run_info in tracers:
+        evaluation = run_info.evaluation
+        sentences += [*_source(run_info), *_model(run_info.cohort_model), *run_info.left_out, *_drawing(run_info)]
+        sentences += run_info.notes
+        if not evaluation.guarantee:
+            sentences += [*_audit(evaluation), *_regional_audit(evaluation), *_experiments(evaluation)]
+    paragraph = " ".join(dict.fromkeys(sentences))
+    works = (*REFERENCES, *tracers[0].cohort_model.model.references)
     return Methods(paragraph, sorted(work for work in works if work.citation in paragraph))
 
 
@@ -193,6 +187,9 @@ def _regional_audit(evaluation: Evaluation) -> Iterator[str]:
             "Where the real class differences were clearest (false discovery rate 0.05), the slope of synthetic on "
             f"real differences was {evaluation.effect_kept:.2f}."
         )
+    for name, definition in PERSON_METRICS.items():
+        if (metric := evaluation.regional.get(name)) and name != "change_spread":
+            yield f"The {definition.title.lower()} was {metric.value:.2f}, against {metric.real:.2f} in the source."
 
 
 def _experiments(evaluation: Evaluation) -> Iterator[str]:

@@ -4,19 +4,28 @@ from collections.abc import Iterator
 
 from bids_brainsim.errors import listing
 from bids_brainsim.io.derivatives.dataset import truth_path
+from bids_brainsim.models.study.model import Study
 from bids_brainsim.sampling.sampler import Sampler
 
 
-def notes_on(sampler: Sampler, from_saved: bool) -> tuple[str, ...]:
+def notes_on(sampler: Sampler, study: Study | None, from_saved: bool) -> tuple[str, ...]:
     """What the README and the report say of the request."""
-    return tuple(_sentences(sampler, from_saved))
+    return tuple(_sentences(sampler, study, from_saved))
 
 
-def _sentences(sampler: Sampler, from_saved: bool) -> Iterator[str]:
+def _sentences(sampler: Sampler, study: Study | None, from_saved: bool) -> Iterator[str]:
     request, columns = sampler.request, sampler.cohort_model.columns
     if from_saved:
         audited = "" if sampler.cohort_model.guarantee else ", with the audit figures of the run that fitted it"
         yield f"The model was loaded from a file{audited}."
+    if study and study.follow_up:
+        yield (
+            "Subjects have visits, in patterns that at least three real people had. What a person keeps from visit to "
+            "visit, and the rate at which they change, were learned by spatial scale and along the model's axes."
+        )
+    if study and len(study.tracers) > 1:
+        names = listing(tracer.name for tracer in study.tracers)
+        yield f"Subjects have scans of {names}, linked by canonical correlation and by their texture, place by place."
     if columns:
         names = listing((column.name for column in columns), len(columns))
         yield f"Images were conditioned on covariates ({names}), whose effects were tested and denoised."

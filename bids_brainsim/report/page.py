@@ -1,17 +1,18 @@
 """The report: one HTML page that needs nothing else."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from math import isfinite
 from typing import Any, NamedTuple
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
 
 from bids_brainsim.evaluation.estimates import Metric
-from bids_brainsim.evaluation.maps import ReportMaps
-from bids_brainsim.evaluation.results import METRICS, REGIONAL_METRICS, Definition, Evaluation
+from bids_brainsim.evaluation.results import METRICS, PERSON_METRICS, REGIONAL_METRICS, Definition, Evaluation
 from bids_brainsim.report import charts, regional, wording
 from bids_brainsim.report.charts import Axis
-from bids_brainsim.report.methods import Methods
+from bids_brainsim.report.methods import methods_of
 from bids_brainsim.report.panels import MOST_PAIRS, Panels
 from bids_brainsim.report.run_info import RunInfo
 
@@ -39,6 +40,10 @@ MEANINGS = {
     "covariate_effect_kept": "The share kept of the slopes of covariates.",
     "regional_mean_error": "The typical gap between synthetic and real regional means, in real SDs.",
     "regional_correlation_error": "The typical gap between their correlations of two regions.",
+    "within_person_correlation": "Of a region at the first visit and a later one, in the typical region.",
+    "paired_effect": "The mean change over the SD of change, where the real change is clearest.",
+    "change_spread": "Synthetic over real SD of regional change.",
+    "tracer_correlation": "With the earlier tracer, within a class, in the most closely linked regions.",
 }
 GAUGE = (5, 115)
 MOST_EXPOSED = 10
@@ -55,7 +60,8 @@ class Row(NamedTuple):
 
 def rows_by_topic(evaluation: Evaluation) -> dict[str, list[Row]]:
     topics: dict[str, list[Row]] = {}
-    definitions = (REGIONAL_METRICS if evaluation.regional else {}) | (METRICS if evaluation.figures else {})
+    definitions = {name: one for name, one in PERSON_METRICS.items() if name in evaluation.regional}
+    definitions |= (REGIONAL_METRICS if evaluation.regional else {}) | (METRICS if evaluation.figures else {})
     for name, definition in definitions.items():
         if definition.topic == "privacy" and evaluation.guarantee:
             continue
@@ -69,7 +75,8 @@ def rows_by_topic(evaluation: Evaluation) -> dict[str, list[Row]]:
     return topics
 
 
-def page(run_info: RunInfo, report_maps: ReportMaps, methods: Methods, internal: bool) -> str:
+def page(run_info: RunInfo, internal: bool) -> str:
+    """Only an `internal` page is given the real maps. Further tracers follow the first."""
     environment = Environment(
         loader=PackageLoader("bids_brainsim.report"),
         autoescape=True,
@@ -78,25 +85,35 @@ def page(run_info: RunInfo, report_maps: ReportMaps, methods: Methods, internal:
         lstrip_blocks=True,
     )
     environment.filters |= {"scenario": charts.scenario, "counted": wording.counted}
-    cohort_model, evaluation = run_info.cohort_model, run_info.evaluation
-    return environment.get_template("report.html").render(
-        run_info=run_info,
-        cohort_model=cohort_model,
-        evaluation=evaluation,
-        experiments=evaluation.experiments,
-        report_maps=report_maps,
-        methods=methods,
-        internal=internal,
-        regional=report_maps.regional,
-        exposed=report_maps.exposed[:MOST_EXPOSED],
-        regional_plots=regional,
-        wording=wording,
-        curves=charts,
-        panels=Panels(run_info, report_maps),
-        topics=rows_by_topic(evaluation),
-        rule=cohort_model.rule_sentence,
-        pairs=_pictured_pairs(evaluation.experiments or {}),
-    )
+    sections = environment.get_template("sections.html")
+    parts = [
+        Markup(sections.render(_context(one, internal), at=f"-{n}" * bool(n))) for n, one in enumerate(run_info.tracers)
+    ]
+    return environment.get_template("report.html").render(_context(run_info, internal), parts=parts)
+
+
+def _context(run_info: RunInfo, internal: bool) -> dict[str, Any]:
+    assert run_info.report_maps is not None
+    report_maps = run_info.report_maps if internal else run_info.report_maps.public()
+    run_info, evaluation = replace(run_info, report_maps=report_maps), run_info.evaluation
+    return {
+        "run_info": run_info,
+        "cohort_model": run_info.cohort_model,
+        "evaluation": evaluation,
+        "experiments": evaluation.experiments,
+        "report_maps": report_maps,
+        "methods": methods_of([run_info]),
+        "internal": internal,
+        "regional": report_maps.regional,
+        "exposed": report_maps.exposed[:MOST_EXPOSED],
+        "regional_plots": regional,
+        "wording": wording,
+        "curves": charts,
+        "panels": Panels(run_info, report_maps),
+        "topics": rows_by_topic(evaluation),
+        "rule": run_info.cohort_model.rule_sentence,
+        "pairs": _pictured_pairs(evaluation.experiments or {}),
+    }
 
 
 def _pictured_pairs(experiments: Mapping[str, Any]) -> list[tuple[str, str]]:

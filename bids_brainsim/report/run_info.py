@@ -14,7 +14,8 @@ from bids_brainsim.models.fitted import CohortModel
 class RunInfo:
     """`notes` are further sentences on how the subjects were drawn. Without `report_maps` there is no report.
 
-    Each (voxels,) map of `report_maps` is the volume `cohort_model.geometry.volume(values).T` on `grid`.
+    Each (voxels,) map of `report_maps` is the volume `cohort_model.geometry.volume(values).T` on `grid`. With
+    several tracers, this describes the first, and `further` the others.
     """
 
     name: str
@@ -26,11 +27,18 @@ class RunInfo:
     notes: tuple[str, ...]
     evaluation: Evaluation
     report_maps: ReportMaps | None
+    study_gaps: tuple[str, ...] = ()
+    tracer: str = ""
+    further: "tuple[RunInfo, ...]" = ()
+
+    @property
+    def tracers(self) -> "tuple[RunInfo, ...]":
+        return self, *self.further
 
     @property
     def left_out(self) -> list[str]:
         """Sentences on what the fit dropped or shrank."""
-        return self.cohort_model.dropped() + self.cohort_model.model.shrunk()
+        return self.cohort_model.dropped() + list(self.study_gaps) + self.cohort_model.model.shrunk()
 
     @property
     def was_evaluated(self) -> bool:

@@ -1,6 +1,7 @@
 """The dataset's privacy statement: one page in plain words, for a data-protection officer."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from math import ceil, exp, floor
 
 from bids_brainsim.evaluation.results import Evaluation
@@ -132,7 +133,14 @@ def _without_guarantee(run_info: RunInfo) -> Sections:
             "Nothing. The model was fitted without differential privacy, so there is no limit to what the dataset "
             "may reveal about one person."
         ],
-        "The measured risk": list(_measured_risk(run_info.evaluation)),
+        "The measured risk": list(
+            _measured_risk(
+                max(
+                    (replace(one.evaluation, further_tracers={}) for one in run_info.tracers),
+                    key=lambda one: one.membership_auc or 1,
+                )
+            )
+        ),
         "What the dataset holds of the real data": [
             _bullets(*_contents(run_info)),
             "No real person's name, id, file path, scan or table row was copied from the source.",

@@ -10,6 +10,7 @@ import numpy as np
 from bids_brainsim.arrays import Array
 from bids_brainsim.errors import DataError, UsageError, listing
 from bids_brainsim.models.covariates.columns import Column
+from bids_brainsim.models.study.visits import Visits
 
 MAX_SUBJECTS = 1_000_000
 MAX_PERCENT = 10_000
@@ -17,10 +18,11 @@ MAX_PERCENT = 10_000
 
 @dataclass(frozen=True, eq=False)
 class Design:
-    """The subjects that a user listed: each one's class, and (subjects, columns) covariates."""
+    """The subjects that a user listed: each one's class, and (subjects, columns) covariates; and any visits of each."""
 
     names: Array
     values: Array
+    visits: tuple[Visits, ...] = ()
 
     @classmethod
     def of(
@@ -112,6 +114,16 @@ class Request:
         if not all(isinstance(count, Integral) and count >= 0 for count in named.values()):
             raise UsageError(f"Numbers of subjects must be whole and not negative: {listing(named.values())}.")
         counts = design.counts(sizes) if design else {**sizes, **named}
+        if isinstance(wanted, Integral):
+            counts = {name: count * bool(sizes[name]) for name, count in counts.items()}
+        if empty := [
+            repr(name) for name in counts if counts[name] and not sizes[name] and not (design and design.visits)
+        ]:
+            raise UsageError(
+                f"No real person is counted under class {listing(empty)}: it is only one of their visits' classes. "
+                f"Use {listing(repr(name) for name in sizes if sizes[name])}, or list the visits in a design."
+            )
+        counts = {name: count for name, count in counts.items() if count or sizes[name]}
         if not 0 < sum(counts.values()) <= MAX_SUBJECTS:
             raise UsageError(f"{sum(counts.values()):,} subjects were requested. Ask for 1 to {MAX_SUBJECTS:,} in all.")
         return cls(counts, design, null, tuple(effects))

@@ -22,7 +22,7 @@ ATTEMPTS = 20
 # The draws that are screened for near copies before a model is saved.
 N_SCREENED = 64
 # The stream of a subject's covariates, which stay the same however often its image is drawn.
-_COVARIATE_STREAM = -1
+COVARIATE_STREAM = -1
 
 # Makes an empty float32 matrix of a given shape.
 Allocate = Callable[[tuple[int, int]], Any]
@@ -62,19 +62,29 @@ class Sampler:
         for _ in range(self.attempts):
             streams = [stream(self.seed, batch.name, k, tried) for k, tried in zip(batch.draws, tries, strict=True)]
             images = cohort_model.model.draw(labels, streams, shifts)
-            if cohort_model.nonnegative:
-                np.maximum(images, cohort_model.lowest, out=images)
-            if self.guard is None or not (close := self.guard.too_close(images)).any():
-                # Planted last, so that an effect cannot disguise a copy.
-                for effect in self.request.effects:
-                    if effect.name == batch.name:
-                        images *= effect.factors
-                return images
+            if not (close := self.bounded_and_close(images)).any():
+                return self.planted(images, batch.name)
             tries += close
+        raise self.refusal(batch.name)
+
+    def bounded_and_close(self, images: Array) -> Array:
+        """Keep (draws, voxels) images within the cohort's range, in place, and say which are near copies."""
+        if self.cohort_model.nonnegative:
+            np.maximum(images, self.cohort_model.lowest, out=images)
+        return np.zeros(len(images), bool) if self.guard is None else self.guard.too_close(images)
+
+    def planted(self, images: Array, name: str) -> Array:
+        """With their class's effects, in place. This comes last, so that an effect cannot disguise a copy."""
+        for effect in self.request.effects:
+            if effect.name == name:
+                images *= effect.factors
+        return images
+
+    def refusal(self, name: str) -> DataError:
         no_redraw = " A saved model cannot draw such an image again, as one that is not saved does."
         unsaved = no_redraw if self.attempts == 1 else ""
-        raise DataError(
-            f"The model draws near copies of real scans of class {batch.name!r}, so nothing was produced or saved."
+        return DataError(
+            f"The model draws near copies of real scans of class {name!r}, so nothing was produced or saved."
             f"{unsaved} Use the default model, or more people or voxels, and check that no scan is far out of scale."
         )
 
@@ -84,7 +94,7 @@ class Sampler:
         labels = np.full(len(batch.draws), cohort_model.classes.index(batch.name))
         values = np.empty((len(labels), len(cohort_model.columns)))
         for row, k in enumerate(batch.draws if request.null or cohort_model.conditioning else ()):
-            rng = stream(self.seed, batch.name, k, _COVARIATE_STREAM)
+            rng = stream(self.seed, batch.name, k, COVARIATE_STREAM)
             if request.null:
                 labels[row] = rng.choice(len(cohort_model.classes), p=cohort_model.shares)
             if request.design:

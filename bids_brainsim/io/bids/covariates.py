@@ -11,7 +11,6 @@ from bids_brainsim.io.tables.reading import blanked, column_key, read_table
 from bids_brainsim.io.tables.sidecars import declarations
 from bids_brainsim.models.covariates.columns import Column, CovariateTable, split_type
 from bids_brainsim.models.covariates.inference import covariate_table
-from bids_brainsim.sampling.request import Design
 
 
 def covariate_keys(
@@ -45,14 +44,16 @@ def covariates_of(
         raise DataError(f"{source}: {error}") from None
 
 
-def read_design(path: Path, class_column: str, classes: Sequence[str], columns: Sequence[Column]) -> Design:
-    """Any ids in the table are ignored: synthetic subjects get their own."""
+def design_cells(
+    path: Path, class_column: str, classes: Sequence[str], columns: Sequence[Column]
+) -> tuple[dict[str, list[str]], list[str]]:
+    """A design table's text, under the model's names for its columns; and where each row is."""
     known = {column_key(name): name for name in (class_column, *(column.name for column in columns))}
+    known_ids = {key: key for key in (SUBJECT, SESSION, TIME)}
     table = read_table(path, list(dict.fromkeys([*known, *CLASS_COLUMNS])))
     levels = {column_key(column.name): column.levels for column in columns}
     cells = {
-        known.get(key, name): blanked([row.cells[key] for row in table.rows], levels.get(key, classes))
+        (known_ids | known).get(key, name): blanked([row.cells[key] for row in table.rows], levels.get(key, classes))
         for key, name in table.columns.items()
-        if key != SUBJECT
     }
-    return Design.of(cells, [str(row) for row in table.rows], class_column, classes, columns)
+    return cells, [str(row) for row in table.rows]

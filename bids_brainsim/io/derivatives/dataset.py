@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -17,6 +17,7 @@ from bids_brainsim.io.nifti.grid import Grid
 from bids_brainsim.io.nifti.writing import write_volume
 from bids_brainsim.models.covariates.columns import Column, meaning, written
 from bids_brainsim.models.fitted import CohortModel
+from bids_brainsim.numerics.batches import Batch, batches
 from bids_brainsim.sampling.sampler import Sampler
 from bids_brainsim.version import __version__
 
@@ -80,18 +81,35 @@ def _described(column: Column) -> dict[str, Any]:
     return {key: value for key, value in entry.items() if value}
 
 
-def truth_path(number: int) -> str:
-    return f"docs/truth/effect-{number + 1}.nii.gz"
+def truth_path(number: int, tag: str = "") -> str:
+    return f"docs/truth/effect-{number + 1}{f'_trc-{tag}' * bool(tag)}.nii.gz"
 
 
 @dataclass(frozen=True, eq=False)
 class Derivatives:
-    """Writes the subjects that the sampler's request asks for."""
+    """Writes the subjects that the sampler's request asks for.
+
+    The later fields are for one tracer of a study: that study's digest, the position and session of a scan that
+    exists, and the `tag` that sets a further tracer's truth maps apart.
+    """
 
     root: Path
     kind: ImageType
     grid: Grid
     sampler: Sampler
+    model_digest: str = ""
+    example: tuple[int, str] = (0, "")
+    tag: str = ""
+
+    @property
+    def identity(self) -> tuple[Any, ...]:
+        """All that the images and their sidecars depend on."""
+        sampler, model = self.sampler, self.cohort_model
+        return model.digest, model.config, self.kind, self.grid, sampler.request, sampler.seed, sampler.attempts
+
+    @property
+    def subject_bytes(self) -> int:
+        return 4 * self.cohort_model.n_voxels
 
     @property
     def cohort_model(self) -> CohortModel:
@@ -100,41 +118,53 @@ class Derivatives:
     def participant(self, position: int) -> str:
         return f"sub-synth{position + 1:0{max(4, len(str(self.sampler.request.total)))}d}"
 
-    def sidecar_path(self, name: str, draw: int) -> Path:
-        """It is written after its image, so it marks a subject as complete."""
-        subject = self.participant(self.sampler.positions[name][draw - 1])
-        return self.root / self._sidecar_template.replace("sub-*", subject)
+    def batches(self) -> Iterator[Batch]:
+        return batches(self.sampler.request.counts, self.cohort_model.n_voxels)
 
-    def write_subject(self, name: str, draw: int, values: Array) -> None:
-        sidecar = self.sidecar_path(name, draw)
+    def sidecar_path(self, position: int, session: str = "") -> Path:
+        """It is written after its image, so it marks a scan as complete."""
+        return self.root / self._relative_sidecar(position, session)
+
+    def sidecars(self, batch: Batch) -> list[Path]:
+        return [self.sidecar_path(self.sampler.positions[batch.name][draw - 1]) for draw in batch.draws]
+
+    def write_batch(self, batch: Batch) -> None:
+        for draw, sidecar, values in zip(batch.draws, self.sidecars(batch), self.sampler.draw(batch), strict=True):
+            self.write_scan(sidecar, values, batch.name, draw)
+
+    def write_scan(self, sidecar: Path, values: Array, name: str, draw: int) -> None:
         sidecar.parent.mkdir(parents=True, exist_ok=True)
         self._write_image(sidecar.with_suffix(".nii.gz"), values)
         write_json(sidecar, {**self._common_sidecar, "Class": name, "Draw": draw})
 
     def write_truth(self) -> None:
         for number, effect in enumerate(self.sampler.request.effects):
-            (path := self.root / truth_path(number)).parent.mkdir(parents=True, exist_ok=True)
+            (path := self.root / truth_path(number, self.tag)).parent.mkdir(parents=True, exist_ok=True)
             self._write_image(path, effect.weights)
 
     def write_tables(self) -> None:
         names, covariates = self.sampler.table()
+        self.write_participants(self.described(names), [names, *(map(written, own) for own in covariates.values())])
+
+    def described(self, names: Iterable[str]) -> dict[str, dict[str, Any]]:
+        """The sidecar's entry on the class, of which `names` occur, and on each covariate."""
         levels = {name: f"Synthetic subjects drawn for class {name}" for name in dict.fromkeys(names)}
-        described: dict[str, dict[str, Any]] = {
-            "participant_id": {"Description": "Identifier of a synthetic subject"},
-            _column_name(self.kind.class_column): {"Description": "The class that it was drawn for", "Levels": levels},
-        }
-        for column in self.cohort_model.columns:
-            described[_column_name(column.name)] = _described(column)
-        cells = (
-            map(self.participant, range(len(names))),
-            names,
-            *(map(written, values) for values in covariates.values()),
-        )
-        write_tsv(self.root / "participants.tsv", list(described), zip(*cells, strict=True))
+        entries = {self.kind.class_column: {"Description": "The class that it was drawn for", "Levels": levels}}
+        entries |= {column.name: _described(column) for column in self.cohort_model.columns}
+        return {_column_name(name): entry for name, entry in entries.items()}
+
+    def write_participants(self, described: Mapping[str, Any], columns: Sequence[Iterable[str]]) -> None:
+        described = {"participant_id": {"Description": "Identifier of a synthetic subject"}, **described}
+        subjects = map(self.participant, range(self.sampler.request.total))
+        write_tsv(self.root / "participants.tsv", list(described), zip(subjects, *columns, strict=True))
         about = "Synthetic subjects. No row stands for a real person."
         write_json(self.root / "participants.json", {"Description": about, **described})
-        if self._standard_entities is None:
-            (self.root / ".bidsignore").write_text(f"*_{self._suffix}.nii.gz\n*_{self._suffix}.json\n")
+        if patterns := self.ignored():
+            (self.root / ".bidsignore").write_text("".join(f"{pattern}\n" for pattern in patterns))
+
+    def ignored(self) -> list[str]:
+        """Patterns of the names that BIDS does not define."""
+        return [f"*_{self._suffix}.{kind}" for kind in ("nii.gz", "json") if self._standard_entities is None]
 
     def description(self, given: Mapping[str, Any]) -> dict[str, Any]:
         how = f"Model {self.cohort_model.config.model}, L = {self.cohort_model.n_components}, seed {self.sampler.seed}"
@@ -165,13 +195,19 @@ class Derivatives:
             "effects": self._effects,
         }
 
+    def _relative_sidecar(self, position: int, session: str) -> str:
+        parts = [self.participant(position), *([f"ses-{session}"] if session else [])]
+        return self._sidecar_template.replace("sub-*", "/".join(parts), 1).replace("sub-*", "_".join(parts))
+
     def _write_image(self, path: Path, values: Array) -> None:
         write_volume(path, self.cohort_model.geometry.volume(values).T, self.grid)
 
     @property
     def _effects(self) -> list[dict[str, Any]]:
         effects = enumerate(self.sampler.request.effects)
-        return [{"Class": one.name, "Map": truth_path(number), "Percent": one.percent} for number, one in effects]
+        return [
+            {"Class": one.name, "Map": truth_path(number, self.tag), "Percent": one.percent} for number, one in effects
+        ]
 
     @property
     def _suffix(self) -> str:
@@ -200,7 +236,7 @@ class Derivatives:
     @cached_property
     def _common_sidecar(self) -> dict[str, Any]:
         sizes = " x ".join(f"{size:g}" for size in self.grid.voxel_sizes.round(3))
-        config, first = self.cohort_model.config, self._sidecar_template.replace("sub-*", self.participant(0))
+        config, first = self.cohort_model.config, self._relative_sidecar(*self.example)
         source = "phantoms" if self.kind.phantoms else "a cohort"
         return {
             "Description": f"A synthetic image, drawn from a model of {source}. It is not a scan of any person.",
@@ -224,6 +260,6 @@ class Derivatives:
             "Null": self.sampler.request.null,
             "Effects": self._effects,
             "IntensityNormalization": self.kind.normalization,
-            "ModelDigest": self.cohort_model.digest,
+            "ModelDigest": self.model_digest or self.cohort_model.digest,
             "SoftwareVersion": __version__,
         }

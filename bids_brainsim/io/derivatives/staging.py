@@ -28,11 +28,12 @@ _LOCK = "lock"
 _LEAVING, _LEFT, _REPLACED = "leaving", "left", "replaced"
 # A folder that holds only these counts as empty.
 _IGNORED = {HIDDEN, ".git", ".datalad", ".gitattributes", ".DS_Store", "lost+found"}
-_OWN_ENTRY = re.compile(r"sub-synth\d+|docs|code|README|participants\.(tsv|json)|\.bidsignore")
+_OWN_ENTRY = re.compile(r"sub-synth\d+|docs|code|README|participants\.(tsv|json)|sessions\.json|\.bidsignore")
 _OWN_FILE = re.compile(
-    r"(sub-synth\d+)/\w+/\1_([\w+-]+_)?desc-synthetic_[^_]+\.(json|nii\.gz)|code/settings\.json|(.*/)?\.DS_Store"
+    r"(sub-synth\d+)/((ses-\w+/)?\w+/\1_([\w+-]+_)?desc-synthetic_[^_]+\.(json|nii\.gz)|\1_sessions\.tsv)"
+    r"|code/settings\.json|(.*/)?\.DS_Store"
     r"|docs/(report\.html|evaluation\.json|methods\.md|privacy\.md|truth/[^/]+\.nii\.gz)"
-    r"|README|participants\.(tsv|json)|\.bidsignore"
+    r"|README|participants\.(tsv|json)|sessions\.json|\.bidsignore"
 )
 _held: ContextVar[Path | None] = ContextVar("held", default=None)
 

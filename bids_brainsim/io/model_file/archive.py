@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import astuple, dataclass, field
+from dataclasses import astuple, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,15 +14,17 @@ from bids_brainsim.evaluation.results import Evaluation
 from bids_brainsim.io.bids.image_type import ImageType
 from bids_brainsim.io.files import atomic_write, require_file
 from bids_brainsim.io.model_file.migration import from_version_1
-from bids_brainsim.io.model_file.restoring import restore
+from bids_brainsim.io.model_file.restoring import require_suited, restore
 from bids_brainsim.io.nifti.grid import Grid
 from bids_brainsim.models.fitted import CohortModel
+from bids_brainsim.models.study.model import Study
 from bids_brainsim.numerics.state import State, digest_of, split_arrays, state_of
 from bids_brainsim.version import __version__
 
 FORMAT, VERSION = "bids-brainsim model", 2
 MAX_BYTES = 64 * 2**30
 NOT_AUDITED = "The model was saved without an audit."
+_STUDY, _FURTHER = "study", "further_tracers"
 # The header's keys for the fields of these classes, in the fields' order.
 _IMAGE_TYPE = ("suffix", "datatype", "entities", "metadata", "normalization", "units", "class_column", "phantoms")
 _METRIC = ("value", "low", "high", "real", "real_low", "real_high")
@@ -44,6 +46,11 @@ class SavedModel:
     image_type : ImageType or None
         What the images are, if they came from a BIDS dataset.
     evaluation : Evaluation
+        Of this tracer alone.
+    study : Study or None
+        What joins scans into people, if they have visits or several tracers.
+    further : tuple of SavedModel
+        The study's other tracers.
     """
 
     cohort_model: CohortModel
@@ -52,11 +59,17 @@ class SavedModel:
     blank: list[int] = field(default_factory=list)
     image_type: ImageType | None = None
     evaluation: Evaluation = field(default_factory=lambda: Evaluation(reason=NOT_AUDITED))
+    study: Study | None = None
+    further: "tuple[SavedModel, ...]" = ()
 
     def write(self, path: Path) -> None:
         """Write the file whole or not at all, replacing any that is at `path`."""
-        values, arrays = split_arrays(state_of(self.cohort_model))
+        state = state_of(self.cohort_model) | (state_of(self.study, _STUDY) if self.study else {})
+        for number, one in enumerate(self.further):
+            state |= {f"{_FURTHER}.{number}.{key}": value for key, value in state_of(one.cohort_model).items()}
+        values, arrays = split_arrays(state)
         header = {"format": FORMAT, "version": VERSION, "software": __version__, "state": values, **self._context()}
+        header[_FURTHER] = [one._context() for one in self.further]
         header["checksum"] = digest_of(header, arrays)
         with atomic_write(path) as file:
             np.savez(file, header=np.frombuffer(json.dumps(header).encode(), np.uint8), **arrays)
@@ -73,7 +86,14 @@ class SavedModel:
         require_file(path)
         try:
             header, state = _read(path)
-            return cls._in_context(restore(state), header)
+            further = tuple(
+                cls._in_context(restore(CohortModel, _take(state, f"{_FURTHER}.{number}")), context)
+                for number, context in enumerate(header[_FURTHER])
+            )
+            study = restore(Study, own) if (own := _take(state, _STUDY)) else None
+            first = cls._in_context(restore(CohortModel, state), header)
+            require_suited(study, [one.cohort_model for one in (first, *further)])
+            return replace(first, study=study, further=further)
         except DataError:
             raise
         except Exception as error:  # The zip and NumPy readers raise a dozen kinds on damaged bytes.
@@ -138,6 +158,11 @@ class SavedModel:
             cohort_model.guarantee,
         )
         return cls(cohort_model, labels, grid, blank, kind, evaluation)
+
+
+def _take(state: State, part: str) -> State:
+    """Remove the keys below `part`, and give them as that part's own."""
+    return {key.removeprefix(f"{part}."): state.pop(key) for key in list(state) if key.startswith(f"{part}.")}
 
 
 def _read(path: Path) -> tuple[State, State]:

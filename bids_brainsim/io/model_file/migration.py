@@ -88,7 +88,7 @@ def from_version_1(header: Mapping[str, Any], arrays: State) -> tuple[State, Sta
         "outdated": bool(header["evaluation"]["figures"]),
     }
     image_type = header["kind"] and header["kind"] | {"phantoms": False}
-    return {**header, "image_type": image_type, "evaluation": evaluation}, state
+    return {**header, "image_type": image_type, "evaluation": evaluation, "further_tracers": []}, state
 
 
 def _calibrated(state: State) -> State:

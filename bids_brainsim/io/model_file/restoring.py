@@ -4,22 +4,37 @@ from collections.abc import Mapping, Sequence
 from dataclasses import fields, is_dataclass
 from math import isfinite
 from types import NoneType
-from typing import Any, get_args, get_origin, get_type_hints
+from typing import Any, TypeVar, get_args, get_origin, get_type_hints
 
 import numpy as np
 
 from bids_brainsim.arrays import Array
+from bids_brainsim.models.calibrated.model import CalibratedModel
 from bids_brainsim.models.fitted import CohortModel
+from bids_brainsim.models.study.model import Study
 from bids_brainsim.numerics.state import State, key_within, state_of
 
+Part = TypeVar("Part")
 
-def restore(state: State) -> CohortModel:
-    """The model whose state this is. It shares the state's arrays."""
-    cohort_model = _build(CohortModel, "", {}, state)
-    _check_shapes(cohort_model, "", [], {})
-    for key in sorted(state.keys() - state_of(cohort_model).keys()):
+
+def restore(kind: type[Part], state: State) -> Part:
+    """The model or study whose state this is. It shares the state's arrays."""
+    part = _build(kind, "", {}, state)
+    _check_shapes(part, "", [], {})
+    for key in sorted(state.keys() - state_of(part).keys()):
         raise ValueError(f"{key} is not a key of this model")
-    return cohort_model
+    return part
+
+
+def require_suited(study: Study | None, models: Sequence[CohortModel]) -> None:
+    """Each of a study's tracers has the sizes of its own model."""
+    if len(models) != (len(study.tracers) if study else 1):
+        raise ValueError("its tracers and its models differ in number")
+    for number, (tracer, model) in enumerate(zip(study.tracers if study else (), models, strict=False)):
+        if not isinstance(model.model, CalibratedModel) or model.classes != models[0].classes:
+            raise ValueError(f"study.tracers.{number} does not suit its model")
+        sizes = {"voxels": model.n_voxels, "classes": len(model.classes), "clusters": len(model.model.offsets)}
+        _check_shapes(tracer, f"study.tracers.{number}", [], sizes | {"axes": len(model.model.axes)})
 
 
 def _build(hint: Any, key: str, declared: Mapping[str, Any], state: State) -> Any:

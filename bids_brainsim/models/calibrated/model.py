@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import ClassVar, Self
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -40,6 +40,14 @@ AMPLE_VALUES, AMPLE_SCANS = 5 * 10**7, (150, 1000)
 N_TRIALS = 6
 # The maps that fitting holds at once, for each voxel of the grid.
 VOXEL_BYTES = 250
+
+
+class Latent(NamedTuple):
+    """All that is random in one image: its cluster, its variables, and its (voxels,) texture before the band levels."""
+
+    cluster: int
+    variables: Array
+    rough: Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -161,8 +169,27 @@ class CalibratedModel(ImageModel):
         return self.mixing.astype(np.float32) @ self.axes[: len(self.mixing)]
 
     def draw(self, labels: Array, streams: Sequence[np.random.Generator], shifts: Array | None) -> Array:
-        images, bounds = np.empty((len(labels), len(self.mean)), np.float32), self.bounds
-        for row, (expected, deviation, finest) in enumerate(self._parts(labels, streams, shifts)):
+        return self.render([self._latent(label, stream) for label, stream in zip(labels, streams, strict=True)], shifts)
+
+    def variables(self, cluster: int, normals: Array | None) -> Array:
+        """Scores on the axes, then steps of the traits, from (draws, variables) normals. None gives the centre."""
+        values = self.centres[[cluster]] + (0 if normals is None else self.copulas[cluster].transform(normals))
+        values[:, : len(self.mixing)] = values[:, : len(self.mixing)] @ self.mixing
+        return values
+
+    def traits(self, variables: Array) -> Array:
+        """Those of the texture, and then the resolution's levels."""
+        steps = variables[..., len(self.axes) :]
+        return steps @ np.linalg.inv(_steps(self.texture, steps.shape[-1]))
+
+    def rough(self, variables: Array, stream: np.random.Generator) -> Array:
+        """A new texture for a subject with these variables."""
+        return self.texture.rough(self.traits(variables)[: self.texture.n_traits], stream)
+
+    def render(self, latents: Sequence[Latent], shifts: Array | None) -> Array:
+        """The (draws, voxels) images of one batch."""
+        images, bounds = np.empty((len(latents), len(self.mean)), np.float32), self.bounds
+        for row, (expected, deviation, finest) in enumerate(self._parts(latents, shifts)):
             self.scaling.balance(deviation, expected)
             image = bounds.bounded(expected, deviation)
             if self.resolution:
@@ -173,21 +200,16 @@ class CalibratedModel(ImageModel):
             images[row] = image
         return images
 
-    def _parts(
-        self, labels: Array, streams: Sequence[np.random.Generator], shifts: Array | None
-    ) -> Iterator[tuple[Array, Array, Array]]:
+    def _parts(self, latents: Sequence[Latent], shifts: Array | None) -> Iterator[tuple[Array, Array, Array]]:
         """For each subject of a batch: the expected image, the deviation from it, and the resolution's levels."""
         n_axes, n_traits = len(self.axes), self.texture.n_traits
-        clusters = [self._cluster(label, stream) for label, stream in zip(labels, streams, strict=True)]
-        drawn = np.array([self._variables(cluster, stream) for cluster, stream in zip(clusters, streams, strict=True)])
-        from_steps = np.linalg.inv(_steps(self.texture, drawn.shape[1] - n_axes))
-        traits = [own[n_axes:] @ from_steps for own in drawn]
-        textures = empty_batch(len(self.mean))
-        for row, stream in enumerate(streams):
-            textures[row] = self.texture.rough(traits[row][:n_traits], stream)
+        clusters, drawn = [one.cluster for one in latents], np.array([one.variables for one in latents])
+        traits, textures = list(map(self.traits, drawn)), empty_batch(len(self.mean))
+        for row, one in enumerate(latents):
+            textures[row] = one.rough
         # The real residuals have no part along the axes, so the texture's goes.
-        along = (textures @ self.axes.T)[: len(streams)]
-        textures = textures[: len(streams)]
+        along = (textures @ self.axes.T)[: len(latents)]
+        textures = textures[: len(latents)]
         textures -= padded_product(along, self.axes)
         for row, shared in enumerate(padded_product(drawn[:, :n_axes], self.axes)):
             class_mean, shift = self.mean + self.offsets[clusters[row]], 0 if shifts is None else shifts[row]
@@ -198,20 +220,17 @@ class CalibratedModel(ImageModel):
             else:
                 yield class_mean + shift, texture + shared, finest
 
-    def _cluster(self, label: int, stream: np.random.Generator) -> int:
+    def _latent(self, label: int, stream: np.random.Generator) -> Latent:
         clusters = np.flatnonzero(self.weights[label])
-        return int(stream.choice(clusters, p=self.weights[label, clusters]) if len(clusters) > 1 else clusters[0])
-
-    def _variables(self, cluster: int, stream: np.random.Generator) -> Array:
-        """One subject's scores on the axes, and then the steps of its traits."""
-        normals = stream.standard_normal((1, self.centres.shape[1]))
-        values = self.centres[cluster] + self.copulas[cluster].transform(normals)[0]
-        values[: len(self.mixing)] = values[: len(self.mixing)] @ self.mixing
-        return values
+        cluster = int(stream.choice(clusters, p=self.weights[label, clusters]) if len(clusters) > 1 else clusters[0])
+        variables = self.variables(cluster, stream.standard_normal((1, self.centres.shape[1])))[0]
+        return Latent(cluster, variables, self.rough(variables, stream))
 
     def keeping_variance(self, threads: int) -> Self:
         def trial(number: int) -> tuple[Array, Array]:
-            return next(self._parts(np.array([number % len(self.weights)]), [np.random.default_rng(number)], None))[:2]
+            return next(self._parts([self._latent(number % len(self.weights), np.random.default_rng(number))], None))[
+                :2
+            ]
 
         # Drawn as every image is, so that what the texture caches is rounded as it would be after loading.
         return replace(self, bounds=self.bounds.keeping_variance(list(thread_map(trial, range(N_TRIALS), threads))))

@@ -104,6 +104,8 @@ def fit_structure(training: TrainingSet, config: ModelConfig, estimate: EffectEs
     axes = orthonormal(np.vstack([*corrected, *(one.values * reach for one in kept)]))
     choice = replace(choice, n_components=len(axes) - len(templates))
     axes = np.roll(axes, -len(templates), axis=0)
+    if training.patterns is not None:
+        axes = orthonormal(np.vstack([axes, training.patterns * reach]))
     scores = scans.project(np.vstack([axes, disease * reach]), scans.mean)
     scores, disease = np.hsplit(scores, [len(axes)])
     # Along the axes, people vary so much that chance adds little. So a certain difference is kept there as it is.

@@ -94,11 +94,6 @@ class Survey:
         return overall + (means - overall) / (1 + np.square(sds / spread))
 
 
-def beyond_noise(values: Array, sd: Array | float) -> Array:
-    """Each value, less what noise of this SD explains of it."""
-    return values * np.maximum(1 - np.square(sd) / np.maximum(np.square(values), 1e-300), 0)
-
-
 def advice_for(sizes: dict[str, int], total: int, rho: float, epsilon: float, delta: float) -> str:
     """Why `total` people, in classes of these true sizes, were refused, and what would do. For the owner alone."""
     mu, smallest = np.sqrt(2 * rho), min(sizes.values()) * total / sum(sizes.values())

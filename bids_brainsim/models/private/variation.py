@@ -11,7 +11,8 @@ from bids_brainsim.models.calibrated.texture import LEVEL_BANDS, Levels, Texture
 from bids_brainsim.models.calibrated.texture_fit import QUIET_SD, SIGMA_RANGE, band_limited, gradient
 from bids_brainsim.models.covariates.marginals import correlation_root
 from bids_brainsim.models.private.curator import Noisy, Record, Statistic
-from bids_brainsim.models.private.survey import Survey, beyond_noise
+from bids_brainsim.models.private.survey import Survey
+from bids_brainsim.numerics.statistics import beyond_noise
 from bids_brainsim.models.private.template import Template
 from bids_brainsim.numerics.dct import DCT
 

@@ -1,0 +1,55 @@
+"""From a cohort with visits or several tracers to a model of people."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import nibabel as nib
+import numpy as np
+
+from bids_brainsim.arrays import Array
+from bids_brainsim.cohort import CohortData
+from bids_brainsim.models.config import ModelConfig
+from bids_brainsim.models.fitted import CohortModel
+from bids_brainsim.models.study.model import Study, TracerScans, fit_study
+from bids_brainsim.models.study.visits import Visits
+
+
+def fit_people(parts: Sequence[CohortData], config: ModelConfig) -> tuple[Study, list[CohortModel]]:
+    """Each part is one tracer's."""
+    visits, years, rows = visits_of(parts)
+    tracers = [TracerScans(part.tracer, part.training, own) for part, own in zip(parts, rows, strict=True)]
+    return fit_study(tracers, visits, years, partial(_sources, parts), config)
+
+
+def visits_of(parts: Sequence[CohortData]) -> tuple[Visits, Array | None, list[Array]]:
+    """The visits, as yet without elapsed times; their times, if given; and for each part, each scan's visit.
+
+    Without sessions, a person counts once in each class that they have scans of.
+    """
+    trainings = [part.training for part in parts]
+    labels = np.concatenate([training.labels for training in trainings])
+    # People are numbered by first appearance, so results do not depend on how ids are spelled.
+    ids = np.concatenate([part.persons for part in parts]).tolist()
+    numbers = {person: number for number, person in enumerate(dict.fromkeys(ids))}
+    people, followed = np.array([numbers[person] for person in ids]), parts[0].sessions is not None
+    order = np.concatenate([np.asarray(part.order) for part in parts]) if followed else labels
+    _, first, visit = np.unique(np.column_stack([people, order]), axis=0, return_index=True, return_inverse=True)
+    values = np.vstack([one.covariates.values if one.covariates else np.empty((len(one), 0)) for one in trainings])
+    sessions = np.concatenate([np.asarray(part.sessions) for part in parts])[first] if followed else [""] * len(first)
+    times = None if parts[0].times is None else np.concatenate([np.asarray(part.times) for part in parts])[first]
+    persons = people[first] if followed else np.arange(len(first))
+    visits = Visits(persons, labels[first], np.asarray(sessions, str), np.zeros(len(first)), values[first])
+    return visits, times, np.split(visit.ravel(), np.cumsum([len(training) for training in trainings])[:-1])
+
+
+def _sources(parts: Sequence[CohortData], theirs: int, ours: int) -> Array:
+    """For each modelled voxel of our tracer, the nearest of theirs, or -1 where they have none."""
+    source, target = parts[theirs].format, parts[ours].format
+    assert source.grid and target.grid
+    voxels = np.argwhere(target.geometry.mask)[:, ::-1]
+    voxels = np.rint(nib.affines.apply_affine(np.linalg.solve(source.grid.affine, target.grid.affine), voxels)).astype(
+        int
+    )
+    inside = ((voxels >= 0) & (voxels < source.grid.shape)).all(1)
+    numbers = source.geometry.volume(np.arange(1, source.geometry.mask.sum() + 1, dtype=np.int32)).T
+    return np.where(inside, numbers[tuple((voxels * inside[:, None]).T)], 0) - np.int32(1)
