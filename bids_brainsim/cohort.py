@@ -123,8 +123,8 @@ class CohortData:
     """One tracer's scans as models see them. `rows` are those of the cohort's scans that stayed.
 
     For each of those, `persons` has its id after merging, which all tracers share; `order` the rank of its visit among
-    its person's, over all tracers; and `times` its years, which are `dated` if they came from dates. `tracer` is "" if
-    the cohort names none. The fields from `image_type` to `intensities` are from `load_cohort`.
+    its person's, over all tracers; and `times` its years. `tracer` is "" if the cohort names none.
+    The fields from `image_type` to `intensities` are from `load_cohort`.
 
     `options` are the reading options that the output records, and `covariates` the columns that the user was handed.
     `spill` is the folder for matrices that memory cannot hold. `screened` names the scans that were left out, merged
@@ -145,7 +145,6 @@ class CohortData:
     sessions: Array | None = None
     order: Array | None = None
     times: Array | None = None
-    dated: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -189,12 +188,10 @@ def cohort_parts(cohort: Cohort, mask: Any, threads: int, warn: bool = True) -> 
     if isinstance(scans, np.ndarray) and len(tracers) > 1:
         raise DataError("An array holds one tracer. Give the scans of several as a list of images.")
     volumes = [None] * len(scans) if isinstance(scans, np.ndarray) else [volume_behind(image) for image in scans]
-    dated = roster.dated or _has_loaded_dates(volumes, roster.times)
     parts = [part for rows in tracers if mask is None and (part := _as_loaded(volumes, roster, rows))]
     if len(parts) < len(tracers):
         parts, roster = _screened(scans, roster, mask, threads, warn)
-    described = replace(roster, dated=dated).part_fields()
-    parts = [replace(part, **fields) for part, fields in zip(parts, described, strict=True)]
+    parts = [replace(part, **fields) for part, fields in zip(parts, roster.part_fields(), strict=True)]
     if cohort.covariates is not None and all(cohort.covariates is part.covariates for part in parts):
         return parts
     table = _covariate_table(cohort, len(scans))
@@ -235,13 +232,6 @@ def as_collection(scans: Any, fewest: int = 2) -> Array | list[Any]:
         return finite(check_array(scans, ensure_all_finite=False, ensure_min_samples=fewest, input_name="the scans"))
     except ValueError as error:
         raise DataError(f"An array of scans must hold numbers as (subjects, voxels). {error}") from None
-
-
-def _has_loaded_dates(volumes: list[Any], times: Array | None) -> bool:
-    """Whether `times` are those that `load_cohort` took from dates."""
-    if times is None or not all(isinstance(volume, LoadedVolume) and volume.data.dated for volume in volumes):
-        return False
-    return np.array_equal([volume.data.times[volume.row] for volume in volumes], times, equal_nan=True)
 
 
 def _source_of(volumes: list[Any]) -> CohortData | None:

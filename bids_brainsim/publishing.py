@@ -367,6 +367,7 @@ def _run_info(
             maps,
             tuple(simulator.study_.dropped(number)) if simulator.study_ else (),
             name,
+            bool(simulator.study_ and simulator.study_.follow_up),
         )
         infos.append(info)
     return replace(infos[0], further=tuple(infos[1:]))

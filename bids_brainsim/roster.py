@@ -78,8 +78,7 @@ class Roster:
             order = visit_ranks(self.people.tolist(), self.sessions.tolist(), times)
         columns = {"persons": self.people, "sessions": self.sessions, "order": order, "times": self.times}
         return [
-            {name: None if values is None else values[rows] for name, values in columns.items()}
-            | {"tracer": tracer, "dated": self.dated}
+            {name: None if values is None else values[rows] for name, values in columns.items()} | {"tracer": tracer}
             for tracer, rows in self.by_tracer().items()
         ]
 

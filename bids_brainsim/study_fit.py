@@ -1,6 +1,8 @@
 """From a cohort with visits or several tracers to a model of people."""
 
+import re
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 import nibabel as nib
@@ -8,6 +10,7 @@ import numpy as np
 
 from bids_brainsim.arrays import Array
 from bids_brainsim.cohort import CohortData
+from bids_brainsim.errors import DataError
 from bids_brainsim.models.config import ModelConfig
 from bids_brainsim.models.fitted import CohortModel
 from bids_brainsim.models.study.model import Study, TracerScans, fit_study
@@ -16,6 +19,8 @@ from bids_brainsim.models.study.visits import Visits
 
 def fit_people(parts: Sequence[CohortData], config: ModelConfig) -> tuple[Study, list[CohortModel]]:
     """Each part is one tracer's."""
+    if unfit := [part.tracer for part in parts if not re.fullmatch("[a-zA-Z0-9+]*", part.tracer)]:
+        raise DataError(f"A tracer's name goes into file names, so write {unfit[0]!r} with letters and digits only.")
     visits, years, rows = visits_of(parts)
     tracers = [TracerScans(part.tracer, part.training, own) for part, own in zip(parts, rows, strict=True)]
     return fit_study(tracers, visits, years, partial(_sources, parts), config)
@@ -39,7 +44,21 @@ def visits_of(parts: Sequence[CohortData]) -> tuple[Visits, Array | None, list[A
     times = None if parts[0].times is None else np.concatenate([np.asarray(part.times) for part in parts])[first]
     persons = people[first] if followed else np.arange(len(first))
     visits = Visits(persons, labels[first], np.asarray(sessions, str), np.zeros(len(first)), values[first])
-    return visits, times, np.split(visit.ravel(), np.cumsum([len(training) for training in trainings])[:-1])
+    return (
+        _fit_for_names(visits),
+        times,
+        np.split(visit.ravel(), np.cumsum([len(training) for training in trainings])[:-1]),
+    )
+
+
+def _fit_for_names(visits: Visits) -> Visits:
+    """A label in a file's name has only letters and digits. Sessions that would then be confused are numbered."""
+    labels = {session: re.sub("[^a-zA-Z0-9]", "", session) for session in visits.sessions.tolist()}
+    if len({label.casefold() for label in labels.values()}) < len(labels) or any(
+        one and not labels[one] for one in labels
+    ):
+        return visits.numbered()
+    return replace(visits, sessions=np.array([labels[session] for session in visits.sessions.tolist()]))
 
 
 def _sources(parts: Sequence[CohortData], theirs: int, ours: int) -> Array:

@@ -178,3 +178,8 @@ def test_progress_on_a_terminal(dataset, output, monkeypatch, term, bar):
     os.close(screen)
     assert result.code == 0
     assert (b"Writing subjects: 100%|" if bar else b"Writing subjects: 12/12") in shown
+
+
+def test_a_list_option_may_come_before_the_arguments():
+    options = parse(["--tracer-label", "FDG", "--normalization", "none", "in", "out", "group", "--seed", "1"])
+    assert (options.bids_dir.name, options.normalization, options.tracer_label) == ("in", ["none"], ["FDG"])

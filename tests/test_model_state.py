@@ -13,7 +13,7 @@ from orders_support import cohort, image_of
 from scipy import ndimage
 from support import AFFINE, images_in, make_dataset, refusal, sidecars_in, synthesize
 
-from bids_brainsim import BrainSimulator, load_cohort
+from bids_brainsim import BrainSimulator, Cohort, load_cohort
 from bids_brainsim.arrays import Array
 from bids_brainsim.evaluation.audit.holdout import audit
 from bids_brainsim.evaluation.comparison import Refitter
@@ -21,7 +21,7 @@ from bids_brainsim.io.model_file.archive import SavedModel
 from bids_brainsim.io.model_file.restoring import restore
 from bids_brainsim.models import registry
 from bids_brainsim.models.config import ModelConfig
-from bids_brainsim.models.fitted import fit_cohort_model
+from bids_brainsim.models.fitted import CohortModel, fit_cohort_model
 from bids_brainsim.models.interface import ComponentChoice, ImageModel
 from bids_brainsim.models.training import TrainingSet
 from bids_brainsim.numerics.geometry import Geometry
@@ -78,6 +78,11 @@ def test_the_keys_are_those_of_the_manual(tmp_path):
         *(kept(name).cohort_model for name in KEPT),
     ]
     keys = {re.sub(r"\.\d+", ".N", key) for model in models for key in state_of(model)}
+    table = {"score": np.arange(24) % 5 + 20, "drug": ["on", "off", "off", "on"] * 6}
+    visits = {"sessions": np.tile(["1", "2"], 24), "tracers": np.repeat(["A", "B"], 24)}
+    people = Cohort(list(map(image_of, small)) * 2, np.full(48, "all"), np.tile(np.arange(24) // 2, 2), **visits)
+    study = BrainSimulator().fit(people, covariates={name: np.tile(own, 2) for name, own in table.items()}).study_
+    keys |= {re.sub(r"\.\d+", ".N", key) for key in state_of(study, "study") if ".coding.columns." not in key}
     assert {key.removesuffix(".N") for key in keys} == documented - {"null", "model.null", "covariates.null"}
 
 
@@ -143,7 +148,7 @@ def test_no_constant_in_the_code_changes_a_loaded_models_draws(monkeypatch):
 )
 def test_each_stored_constant_governs_the_draws_and_the_digest(key, value):
     cohort_model = kept("phantom").cohort_model
-    changed = restore(state_of(cohort_model) | {key: value})
+    changed = restore(CohortModel, state_of(cohort_model) | {key: value})
     assert changed.digest != cohort_model.digest
     assert not np.array_equal(drawn(changed), drawn(cohort_model))
 
@@ -160,7 +165,7 @@ def test_any_value_that_is_missing_or_not_finite_is_refused_by_its_key(name):
                 spoilt.append(state | {key: array if isinstance(value, np.ndarray) else array.tolist()})
         for one in spoilt:
             with pytest.raises((ValueError, KeyError), match=re.escape(key)):
-                restore(one)
+                restore(CohortModel, one)
 
 
 @pytest.mark.parametrize("name", KEPT)
@@ -171,7 +176,7 @@ def test_any_array_of_another_shape_is_refused(name):
         free = range(3) if key == "geometry.mask" else [1] if key.endswith("quantiles") else []
         for spoilt in (array[None], *(np.delete(array, 0, axis) for axis in range(array.ndim) if axis not in free)):
             with pytest.raises(ValueError, match="shape"):
-                restore(state | {key: spoilt})
+                restore(CohortModel, state | {key: spoilt})
 
 
 @pytest.mark.parametrize(

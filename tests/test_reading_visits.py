@@ -72,7 +72,6 @@ def test_every_visit_of_each_tracer_is_read(study):
     for part, scans in zip(parts, (PIB, FDG), strict=True):
         visits = visits_in(part)
         assert sorted(visits) == sorted(scans)
-        assert part.dated
         np.testing.assert_allclose(part.times, [years(session) for _, session in visits], atol=1e-9)
         assert part.order.tolist() == [sum(p == q and years(t) < years(s) for q, t in VISITS) for p, s in visits]
         ages = [60 + 2 * person + round(years(session)) for person, session in visits]
@@ -103,7 +102,6 @@ def test_the_first_run_of_a_session_counts_and_needs_no_table(tmp_path):
     part = cohort_data(cohort, None, 1)
     assert visits_in(part) == VISITS
     assert np.isnan(part.times).all()
-    assert not part.dated
     np.testing.assert_array_equal(cohort.images[0].dataobj, FDG[0, "base"])
 
 
@@ -199,7 +197,6 @@ def test_times_may_be_dates_or_numbers(kind):
     times = [years(session) if kind is float else DATES[session] for _, session in VISITS]
     times = np.array([*times[:3], None, *times[4:]], kind)
     part = cohort_data(own_cohort(times=times), None, 1)
-    assert part.dated == (kind is not float)
     np.testing.assert_allclose(part.times[:4], [*map(years, DATES), np.nan])
     # The second person lacks a time, so their labels decide.
     assert part.order[:6].tolist() == [0, 2, 1, 0, 1, 2]

@@ -95,7 +95,16 @@ class Counts(argparse.Action):
 
 
 def parse(words: Sequence[str]) -> argparse.Namespace:
-    return build_parser().parse_args([_with_dashes(word) for word in words])
+    """An option that takes a list would swallow the three arguments after it, so those are also tried first."""
+    words, parser = [_with_dashes(word) for word in words], build_parser()
+    try:
+        return parser.parse_args(words)
+    except UsageError:
+        ends = [n + 1 for n, word in enumerate(words) if n > 3 and word in ("participant", "group")]
+        ends = [end for end in ends if not any(word.startswith("-") for word in words[end - 4 : end])]
+        if not (ends and words[0].startswith("-")):
+            raise
+        return parser.parse_args([*words[ends[0] - 3 : ends[0]], *words[: ends[0] - 3], *words[ends[0] :]])
 
 
 def _with_dashes(word: str) -> str:

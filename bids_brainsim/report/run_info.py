@@ -29,6 +29,7 @@ class RunInfo:
     report_maps: ReportMaps | None
     study_gaps: tuple[str, ...] = ()
     tracer: str = ""
+    has_visits: bool = False
     further: "tuple[RunInfo, ...]" = ()
 
     @property

@@ -190,5 +190,7 @@ def _contents(run_info: RunInfo) -> Iterator[str]:
     if columns := run_info.cohort_model.columns:
         names = escaped(", ".join(column.name for column in columns))
         yield f"Covariates ({names}): how they are distributed in each class, and their effects on the images."
+    if run_info.has_visits:
+        yield "Session labels and patterns of visits that at least three people had, and the usual time between visits."
     yield "The images' grid, the outline of what the scans covered, and the kind of scan."
     yield "Single figures on the whole cohort, such as the audit's results and how many scans were left out."

@@ -12,9 +12,9 @@ from bids_brainsim.models.calibrated.texture_fit import QUIET_SD, SIGMA_RANGE, b
 from bids_brainsim.models.covariates.marginals import correlation_root
 from bids_brainsim.models.private.curator import Noisy, Record, Statistic
 from bids_brainsim.models.private.survey import Survey
-from bids_brainsim.numerics.statistics import beyond_noise
 from bids_brainsim.models.private.template import Template
 from bids_brainsim.numerics.dct import DCT
+from bids_brainsim.numerics.statistics import beyond_noise
 
 # Rows of a few scores vary much in length. They are clipped at this many medians, which leaves normal scores with a
 # mean size of about this many SDs.
