@@ -243,7 +243,9 @@ def test_two_tracers_correlate_as_real_ones_do(tmp_path):
     simulator = BrainSimulator(random_state=0).fit(cohort)
     sample = simulator.sample(100)
     assert Counter(sample.tracers) == {"A": 200, "B": 200}
-    assert links(sample) == pytest.approx(links(cohort), abs=0.15)
+    (regional, local), (real_regional, real_local) = links(sample), links(cohort)
+    assert regional == pytest.approx(real_regional, abs=0.1)
+    assert 0.6 < local / real_local < 1.25
     figure = audit(simulator, cohort).further_tracers["B"].regional["tracer_correlation"]
     assert figure.value == pytest.approx(figure.real, abs=0.15)
     simulator.save(tmp_path / "model.npz")

@@ -10,6 +10,7 @@ from scipy.stats import rankdata
 
 from bids_brainsim.arrays import Array
 from bids_brainsim.models.calibrated.model import CalibratedModel
+from bids_brainsim.models.calibrated.structure import orthonormal
 from bids_brainsim.models.effects import EffectEstimator
 from bids_brainsim.models.study.textures import TextureBands
 from bids_brainsim.models.training import TrainingSet
@@ -21,9 +22,8 @@ from bids_brainsim.parallel import thread_map
 
 # A tracer is summed up for the others by so many principal components, and by how diseased each scan looks.
 N_COMPONENTS = 2
-# The most pairs of canonical variates, the ridge that steadies them, and the permutations that each must beat this
-# share of.
-MOST_VARIATES, RIDGE, N_PERMUTATIONS, BEATEN = 8, 0.1, 200, 0.9
+# The ridge that steadies canonical variates, and the permutations that each pair must beat this share of.
+RIDGE, N_PERMUTATIONS, BEATEN = 0.1, 200, 0.9
 # So many of them decide which candidate is picked.
 N_MATCHED = 2
 # Textures are compared in up to this many people. A band's correlation counts from this many standard errors.
@@ -141,7 +141,7 @@ def _canonical(theirs: Array, ours: Array, n_free: int) -> tuple[Array, Array, A
     one, other = theirs @ left, ours @ right
     u, strengths, v = np.linalg.svd(one.T @ other, full_matrices=False)
     by_chance = [np.linalg.svd(one.T @ rng.permutation(other), compute_uv=False) for _ in range(N_PERMUTATIONS)]
-    n = int(np.cumprod(strengths > np.quantile(by_chance, BEATEN, axis=0))[:MOST_VARIATES].sum())
+    n = int(np.cumprod(strengths > np.quantile(by_chance, BEATEN, axis=0)).sum())
     weights = left @ u[:, :n], right @ v[:n].T
     a, b = normal_scores(theirs @ weights[0]), normal_scores(ours @ weights[1])
     found = np.clip((a * b).sum(0) / np.sqrt((a * a).sum(0) * (b * b).sum(0)), 0.01, 1)
@@ -154,9 +154,12 @@ def _local(models: list[CalibratedModel], sides: list[Paired], sources: Array) -
     """The textures' correlation in each band, from the energies of their sum and their difference."""
     bands, rng = [TextureBands(model) for model in models], np.random.default_rng(0)
     mixes = span_of(residual(rng.standard_normal((len(sides[0].nuisance), MOST_COMPARED)), sides[0].nuisance)).T
+    # What lies along either tracer's axes is missing from its texture, and would pass for disagreement.
+    axes = orthonormal(np.vstack([models[1].axes, *(carried(axis, models, sources) for axis in models[0].axes)]))
 
     def compare(maps: tuple[Array, Array]) -> Array:
         theirs, ours = carried(bands[0].rough(maps[0]), models, sources), bands[1].rough(maps[1])
+        theirs, ours = (one - axes @ one @ axes for one in (theirs, ours))
         own, other, together = map(bands[1].energies, (ours, theirs, ours + theirs))
         return (together - own - other) / (2 * np.sqrt(own * other))
 

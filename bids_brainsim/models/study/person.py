@@ -53,11 +53,19 @@ class PersonDrawer:
         model, coupling = self._models[tracer], self._study.tracers[tracer].coupling
         n = self._study.n_candidates if len(self._models) > 1 else 1
         ranks, normals = rng.random(n), rng.standard_normal((n, model.centres.shape[1]))
+        theirs = earlier[coupling.earlier] if coupling else None
+        if coupling and theirs:
+            # Textures that correlate have energies that do, by the square.
+            n_traits, alike = model.texture.n_traits, np.mean(coupling.local**2)
+            given, own = (
+                theirs.normals[theirs.scores.shape[1] :][:n_traits],
+                normals[:, len(model.axes) :][:, :n_traits],
+            )
+            own[:] = alike * given + np.sqrt(1 - alike**2) * own
         clusters, variables = self._clusters(tracer, label, ranks), np.empty_like(normals)
         for cluster in np.unique(clusters):
             variables[clusters == cluster] = model.variables(cluster, normals[clusters == cluster])
         scores = variables[:, : len(model.axes)] + self._cluster_scores[tracer][clusters]
-        theirs = earlier[coupling.earlier] if coupling else None
         chosen, lacking = 0, np.zeros(len(model.axes))
         if coupling and theirs:
             chosen, lacking = coupling.choose(theirs.scores, theirs.chosen, scores, rng)
