@@ -51,10 +51,7 @@ class TermTest:
         # So wide an effect is much of the overall level, which the views lack.
         self._views[-1] += self._levels
         self._person = np.unique(training.people, return_inverse=True)[1]
-        self._rows = np.argsort(self._person, kind="stable")
-        self._counts = np.bincount(self._person)
-        self._firsts = np.cumsum(self._counts) - self._counts
-        self._strata = self._counts * len(training.classes) + training.labels[self._rows[self._firsts]]
+        self._sources, self._signs = _permutations(self._person, training.labels)
         classes = span_of(training.indicators - training.indicators.mean(0))
         views = self._prepared(span_of(np.ones((len(training), 1))))
         self._of_classes = [_pattern(classes, views)[1]] if classes.size else []
@@ -64,7 +61,7 @@ class TermTest:
 
         `within` says that they hold only changes within people.
         """
-        nuisance = span_of(np.hstack([known, np.eye(len(self._counts))[self._person]])) if within else known
+        nuisance = span_of(np.hstack([known, np.eye(self._training.n_people)[self._person]])) if within else known
         kernel, views = _kernel(self._training.scans.gram, nuisance), self._prepared(nuisance)
         patterns = [*self._of_classes, *patterns]
         scores = np.column_stack([self._levels, *(np.einsum("vnp,vp->n", views, one) for one in patterns)])
@@ -77,10 +74,10 @@ class TermTest:
             whole = (each @ kernel * each).sum((0, 2))
             return np.column_stack([*np.sqrt(local.max(2)), whole, np.linalg.norm(each @ scores, axis=0)])
 
-        found, rng = looks(terms[None]), np.random.default_rng(0)
+        found = looks(terms[None])
         weights = np.r_[np.ones(len(VIEWS) + 2), np.full(len(patterns), PATTERN_WEIGHT)]
-        for _ in range(N_ROUNDS):
-            shuffled = residual(np.stack([self._shuffled(terms, rng) for _ in range(ROUND)]), known)
+        for sources, signs in zip(self._sources, self._signs, strict=True):
+            shuffled = residual(terms[sources] * signs[..., None], known)
             found = np.vstack([found, looks(np.linalg.qr(shuffled)[0])])
             z = (found[0] - found[1:].mean(0)) / (found[1:].std(0) + 1e-6 * np.abs(found).max(0) + 1e-300)
             # Westfall and Young's method: each design counts with its best rank among the looks.
@@ -105,16 +102,18 @@ class TermTest:
                 view[:] = DAMPED_FROM * _whitening(view @ view.T, DAMPED_FROM) @ view
         return views
 
-    def _shuffled(self, terms: Array, rng: np.random.Generator) -> Array:
-        """Whole people change places, with random signs, among those of their class with as many scans.
 
-        Classes may thus differ in variance, and each person may have a slope of their own.
-        """
-        donors, person = shuffled_within(self._strata, rng), self._person[self._rows]
-        source = np.arange(len(person)) + (self._firsts[donors] - self._firsts)[person]
-        shuffled = np.empty_like(terms)
-        shuffled[self._rows] = terms[self._rows[source]] * rng.choice([-1, 1], len(donors))[person, None]
-        return shuffled
+def _permutations(person: Array, labels: Array) -> tuple[Array, Array]:
+    """Where each scan takes its design from, and with what sign: both (rounds, permutations, scans).
+
+    Whole people change places, among those of their class with as many scans. Classes may thus differ in variance, and
+    each person may have a slope of their own.
+    """
+    rng, rows, counts = np.random.default_rng(0), np.argsort(person, kind="stable"), np.bincount(person)
+    firsts = np.cumsum(counts) - counts
+    strata, visits = counts * (labels.max() + 1) + labels[rows[firsts]], np.argsort(rows) - firsts[person]
+    donors = np.reshape([shuffled_within(strata, rng) for _ in range(N_ROUNDS * ROUND)], (N_ROUNDS, ROUND, -1))
+    return rows[firsts[donors][..., person] + visits], rng.choice([-1, 1], donors.shape)[..., person]
 
 
 def _whitening(gram: Array, ridge: float) -> Array:
