@@ -106,7 +106,7 @@ def test_a_narrow_class_is_not_extrapolated_over_the_range_of_another():
 
 
 def test_shapes_are_rarely_invented():
-    """A meaningless covariate leaves a trace about one time in seven, and half of those are shapes."""
+    """The levels of the terms add up to one in seven, and those of the shapes to one in twelve."""
     scans, labels, covariates = aged(one_declines)
     shuffled = [{"age": np.random.default_rng(seed).permutation(covariates["age"])} for seed in range(20)]
     assert sum(not conditioning_of(fitted("gaussian", scans, labels, one)).without_effect for one in shuffled) <= 5

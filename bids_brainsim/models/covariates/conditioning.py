@@ -33,7 +33,7 @@ class Conditioning:
     @property
     def without_effect(self) -> list[str]:
         """The covariates for which the scans gave no evidence."""
-        acting = self._names(self.effects.any(1)) + self.by_class + self.curved
+        acting = self._names(self.effects) + self.by_class + self.curved
         return [column.name for column in self.distribution.columns if column.name not in acting]
 
     @property
@@ -47,7 +47,7 @@ class Conditioning:
         return self._names(self.departures.curved) if self.departures else []
 
     def _names(self, regressors: Array) -> list[str]:
-        """The covariates that have any of the marked regressors."""
+        """The covariates whose part of the (regressors, ...) array is not all zero."""
         columns = self.distribution.columns
         ends = np.cumsum([column.n_regressors for column in columns])
         return [one.name for one, own in zip(columns, np.split(regressors, ends[:-1]), strict=True) if own.any()]

@@ -53,8 +53,8 @@ class TermTest:
         self._person = np.unique(training.people, return_inverse=True)[1]
         self._sources, self._signs = _permutations(self._person, training.labels)
         classes = span_of(training.indicators - training.indicators.mean(0))
-        views = self._prepared(span_of(np.ones((len(training), 1))))
-        self._of_classes = [_pattern(classes, views)[1]] if classes.size else []
+        centred = self._prepared(span_of(np.ones((len(training), 1))))
+        self._of_classes = [_pattern(classes, centred)[1]] if classes.size else []
 
     def __call__(self, terms: Array, known: Array, patterns: Sequence[Array], within: bool) -> Evidence:
         """The evidence for orthonormal (scans, terms), which are free of the orthonormal `known`.

@@ -53,7 +53,7 @@ class Selection:
         estimate = self._estimator(values, known, certain=kept.evidence.p <= CERTAIN_P).coefficients[0]
         # The test sees foci that the estimator's own search passes over.
         observed = scans.combine(np.linalg.pinv(residual(values, known)))[0]
-        estimate += self._estimator.smoothed_near(observed - estimate, kept.evidence.pattern.any(0))
+        estimate += self._estimator.smoothed_near(observed - estimate, np.count_nonzero(kept.evidence.pattern, 0) > 0)
         return estimate * np.float32(certainty) * (scans.sd > 0)
 
     def _known(self, family: Family, kept: list[Kept]) -> Array:
@@ -64,7 +64,7 @@ class Selection:
     def _clearest(self, family: Family) -> Kept | None:
         """The clearest of a family's terms that are not kept yet, if the scans show any."""
         known, values = self._known(family, self.kept), self._design.compared(family.covariate, family.values)
-        mixing = orthonormalizing(values, known, np.linalg.norm(values, 2))
+        mixing = orthonormalizing(values, known, values)
         if not mixing.size or known.shape[1] + mixing.shape[1] >= len(values):
             return None
         patterns = [one.evidence.pattern for one in self.kept if one.term.covariate == family.covariate]

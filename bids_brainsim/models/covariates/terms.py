@@ -85,7 +85,7 @@ class Departures:
     @property
     def curved(self) -> Array:
         """Whether each regressor's effect is curved."""
-        return self.weights[:, 1:].any((0, 1, 3))
+        return np.abs(self.weights[:, 1:]).sum((0, 1, 3)) > 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -176,15 +176,15 @@ class Design:
         overlap = np.linalg.lstsq(known, compared, rcond=1e-8)[0]
         family = Family(covariate, alpha, False, weights - plainer @ overlap, values - given @ overlap, given)
         known = np.hstack([known, self.compared(covariate, self._training.indicators)])
-        mixing = orthonormalizing(self.compared(covariate, family.values), span_of(known), np.linalg.norm(values, 2))
+        mixing = orthonormalizing(self.compared(covariate, family.values), span_of(known), values)
         terms = self.compared(covariate, family.values @ mixing)
         return family.mixed(mixing @ _shared(terms, self._person))
 
 
-def orthonormalizing(columns: Array, known: Array, size: float) -> Array:
-    """The (columns, terms) mixing that makes orthonormal what `known` leaves of columns, which were `size` long."""
+def orthonormalizing(columns: Array, known: Array, whole: Array) -> Array:
+    """The (columns, terms) mixing that makes orthonormal what `known` leaves of `columns`, a part of `whole`."""
     _, lengths, directions = np.linalg.svd(residual(columns, known), full_matrices=False)
-    kept = lengths > LEAST_LENGTH * size + 1e-9
+    kept = lengths > LEAST_LENGTH * np.linalg.norm(whole, 2) + 1e-9
     return directions[kept].T / lengths[kept]
 
 
