@@ -41,12 +41,15 @@ class SyntheticBatches:
         batch_size: int = 32,
         *,
         null: bool = False,
+        null_from: Any = None,
         effects: Iterable[Effect] = (),
         random_state: Any = None,
     ) -> None:
         if not isinstance(batch_size, int | np.integer) or batch_size < 1:
             raise UsageError(f"batch_size must be a whole number above 0, not {batch_size!r}.")
-        self._sampler = simulator.sampler(build(Order, {"null": null, "effect": effects, "seed": random_state}))
+        self._sampler = simulator.sampler(
+            build(Order, {"null": null, "null_from": null_from, "effect": effects, "seed": random_state})
+        )
         if len(simulator.tracers_) > 1:
             raise UsageError("Batches hold scans of one tracer. Fit a simulator to that one, or use `sample`.")
         self.batch_size, self._format, self._threads = batch_size, simulator.format_, simulator.threads

@@ -65,7 +65,9 @@ n_subjects : int or dict, optional
 design : path, data frame or dict of columns, optional
     The subjects to draw, in place of `n_subjects`: a row for each, with its class and every covariate.
 null : bool, default False
-    Give every class the same distribution.
+    Give every class the same distribution, that of the whole cohort.
+null_from : class, optional
+    Give every class the distribution of this one, such as the controls.
 effect : list of (class, map, percent), optional
     Change a class's intensities by `percent` where the map, a path or an image, is 1.
 effects : list of (class, map, percent), optional

@@ -63,6 +63,7 @@ def synthesize(
     n_subjects: int | Mapping[Any, int] | None = None,
     design: Any = None,
     null: bool = False,
+    null_from: Any = None,
     effect: Iterable[Effect] | None = None,
     evaluate: str = "quick",
     atlas: Any = None,

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from bids_brainsim.arrays import Array
-from bids_brainsim.errors import DataError, listing
+from bids_brainsim.errors import DataError, UsageError, listing
 from bids_brainsim.io.bids.covariates import design_cells
 from bids_brainsim.io.bids.records import SESSION, SUBJECT, TIME
 from bids_brainsim.io.tables import ids
@@ -42,7 +42,10 @@ def request_for(
     effects = [
         PlantedEffect(class_named(name), effect_weights(where), percent) for name, where, percent in order.effect
     ]
-    return Request.of(sizes, wanted, design, order.null, effects)
+    base = None if order.null_from is None else class_named(order.null_from)
+    if follow_up and not follow_up.coding.conditions and base in sizes and not sizes[base]:
+        raise UsageError(f"No real person starts in class {base!r}, so it has no course. Give --null-from another.")
+    return Request.of(sizes, wanted, design, order.null, effects, base)
 
 
 def _design(

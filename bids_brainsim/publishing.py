@@ -92,6 +92,7 @@ def write_derivatives(
     n_subjects: int | Mapping[Any, int] | None = None,
     design: Any = None,
     null: bool = False,
+    null_from: Any = None,
     effect: Iterable[Effect] | None = None,
     seed: int | None = None,
     report: bool = True,

@@ -55,6 +55,7 @@ class Order:
     null: bool = False
     effect: tuple[Effect, ...] = ()
     seed: Any = None
+    null_from: Any = None
 
 
 @dataclass(frozen=True)

@@ -157,6 +157,7 @@ class BrainSimulator(BaseEstimator):
         *,
         design: Any = None,
         null: bool = False,
+        null_from: Any = None,
         effects: Iterable[Effect] = (),
         random_state: Any = None,
     ) -> Cohort:

@@ -242,7 +242,8 @@ def _orders(add: Any) -> None:
         "each as age=50:90 or sex=F,M",
     )
     add("--design", type=path, metavar="FILE", help="a table of the subjects to draw: class and covariates")
-    add("--null", action="store_true", help="give every class the same distribution")
+    add("--null", action="store_true", help="give every class the same distribution, that of the whole cohort")
+    add("--null-from", metavar="CLASS", help="give every class the distribution of this one, such as the controls")
     add(
         "--effect",
         nargs=3,

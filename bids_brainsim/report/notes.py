@@ -37,7 +37,8 @@ def _sentences(sampler: Sampler, study: Study | None, from_saved: bool) -> Itera
     elif columns:
         yield "Each subject's covariates were drawn from a distribution fitted to its class."
     if request.null:
-        yield "Every class was drawn from one distribution, that of the whole cohort."
+        base = "the whole cohort" if request.null_from is None else f"class {request.null_from}"
+        yield f"Every class was drawn from one distribution, that of {base}."
     for number, effect in enumerate(request.effects):
         yield f"Class {effect.name} was changed by {effect.percent:+g}% where the map {truth_path(number)} is 1."
     if request.design or request.null or request.effects:

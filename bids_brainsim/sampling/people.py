@@ -71,7 +71,10 @@ class PeopleSampler:
         position, rng = int(sampler.positions[name][draw - 1]), stream(sampler.seed, name, draw, COVARIATE_STREAM)
         arm = named = model.classes.index(name)
         conditions = bool(follow_up and follow_up.coding.conditions)
-        if request.null and not conditions:
+        base = None if request.null_from is None else model.classes.index(request.null_from)
+        if base is not None and not conditions:
+            arm = base
+        elif request.null and not conditions:
             arm = rng.choice(len(model.classes), p=np.divide(self.study.sizes, sum(self.study.sizes)))
         if request.design and request.design.visits:
             listed = request.design.visits[position]
@@ -81,7 +84,9 @@ class PeopleSampler:
             if request.null and not conditions:
                 listed = replace(visits, labels=np.full(len(visits), named))
         if request.null and conditions:
-            visits = replace(visits, labels=rng.permutation(visits.labels))
+            visits = replace(
+                visits, labels=rng.permutation(visits.labels) if base is None else np.full(len(visits), base)
+            )
         return Person(name, draw, position, visits, np.array(model.classes)[listed.labels])
 
     def scanned(self, person: Person) -> list[tuple[int, int]]:

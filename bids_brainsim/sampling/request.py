@@ -1,6 +1,6 @@
 """What to draw: how many subjects or exactly which, and any truth to plant in them."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from numbers import Integral, Real
@@ -14,6 +14,11 @@ from bids_brainsim.models.study.visits import Visits
 
 MAX_SUBJECTS = 1_000_000
 MAX_PERCENT = 10_000
+
+
+def require_classes(names: Iterable[str], classes: Collection[str]) -> None:
+    if unknown := [name for name in names if name not in classes]:
+        raise UsageError(f"There is no class {listing(map(repr, unknown))}. Choose from {listing(map(repr, classes))}.")
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,12 +92,13 @@ class PlantedEffect:
 
 @dataclass(frozen=True, eq=False)
 class Request:
-    """With `null`, every class is drawn from the whole cohort's distribution."""
+    """With `null`, every class is drawn from one distribution: that of the class `null_from`, or the cohort's."""
 
     counts: Mapping[str, int] = field(default_factory=dict)
     design: Design | None = None
     null: bool = False
     effects: tuple[PlantedEffect, ...] = ()
+    null_from: str | None = None
 
     @classmethod
     def of(
@@ -102,15 +108,15 @@ class Request:
         design: Design | None,
         null: bool,
         effects: Sequence[PlantedEffect],
+        null_from: str | None = None,
     ) -> "Request":
         """`sizes` are those of the real classes, which a class gets unless `wanted` or `design` says otherwise."""
         if design and wanted is not None:
             raise UsageError("A design already says how many subjects to draw. Leave out the number (-n).")
         named = wanted if isinstance(wanted, Mapping) else {} if wanted is None else dict.fromkeys(sizes, wanted)
-        if unknown := [name for name in (*named, *(effect.name for effect in effects)) if name not in sizes]:
-            raise UsageError(
-                f"There is no class {listing(map(repr, unknown))}. Choose from {listing(map(repr, sizes))}."
-            )
+        require_classes(
+            [*named, *(effect.name for effect in effects), *([] if null_from is None else [null_from])], sizes
+        )
         if not all(isinstance(count, Integral) and count >= 0 for count in named.values()):
             raise UsageError(f"Numbers of subjects must be whole and not negative: {listing(named.values())}.")
         counts = design.counts(sizes) if design else {**sizes, **named}
@@ -126,7 +132,7 @@ class Request:
         counts = {name: count for name, count in counts.items() if count or sizes[name]}
         if not 0 < sum(counts.values()) <= MAX_SUBJECTS:
             raise UsageError(f"{sum(counts.values()):,} subjects were requested. Ask for 1 to {MAX_SUBJECTS:,} in all.")
-        return cls(counts, design, null, tuple(effects))
+        return cls(counts, design, null or null_from is not None, tuple(effects), null_from)
 
     @property
     def total(self) -> int:

@@ -95,7 +95,9 @@ class Sampler:
         values = np.empty((len(labels), len(cohort_model.columns)))
         for row, k in enumerate(batch.draws if request.null or cohort_model.conditioning else ()):
             rng = stream(self.seed, batch.name, k, COVARIATE_STREAM)
-            if request.null:
+            if request.null_from is not None:
+                labels[row] = cohort_model.classes.index(request.null_from)
+            elif request.null:
                 labels[row] = rng.choice(len(cohort_model.classes), p=cohort_model.shares)
             if request.design:
                 values[row] = request.design.values[self.positions[batch.name][k - 1]]

@@ -192,6 +192,7 @@ class Derivatives:
             "n_subjects": request.counts,
             "design_given": request.design is not None,
             "null": request.null,
+            "null_from": request.null_from,
             "effects": self._effects,
         }
 
@@ -237,7 +238,7 @@ class Derivatives:
     def _common_sidecar(self) -> dict[str, Any]:
         sizes = " x ".join(f"{size:g}" for size in self.grid.voxel_sizes.round(3))
         config, first = self.cohort_model.config, self._relative_sidecar(*self.example)
-        source = "phantoms" if self.kind.phantoms else "a cohort"
+        request, source = self.sampler.request, "phantoms" if self.kind.phantoms else "a cohort"
         return {
             "Description": f"A synthetic image, drawn from a model of {source}. It is not a scan of any person.",
             **self.kind.metadata,
@@ -257,7 +258,8 @@ class Derivatives:
                 else {"Decomposition": config.decomposition, "Standardized": config.standardize}
             ),
             "Covariates": [column.name for column in self.cohort_model.columns],
-            "Null": self.sampler.request.null,
+            "Null": request.null,
+            **({} if request.null_from is None else {"NullFrom": request.null_from}),
             "Effects": self._effects,
             "IntensityNormalization": self.kind.normalization,
             "ModelDigest": self.model_digest or self.cohort_model.digest,
