@@ -269,7 +269,7 @@ def _regions(data: CohortData, mask: Any, atlas: Any) -> Regions:
         if not of_images:
             labels, inside = (flat.reshape(grid.shape, order="F") for flat in (atlas.labels, read_mask(mask, grid)))
             atlas = replace(atlas, labels=labels[inside])
-    affine = None if grid is None else grid.affine[:, [2, 1, 0, 3]] if of_images else grid.affine
+    affine = None if grid is None else data.format.affine if of_images else grid.affine
     return regions_of(data.training.scans, data.training.geometry, affine, atlas and atlas.within(modelled))
 
 

@@ -15,7 +15,7 @@ from bids_brainsim.docstrings import fill_doc
 from bids_brainsim.errors import UsageError
 from bids_brainsim.numerics.batches import Batch, batch_size
 from bids_brainsim.parallel import thread_map
-from bids_brainsim.settings import Effect, Order, build
+from bids_brainsim.settings import Effect, Lesion, Order, build
 from bids_brainsim.simulator import BrainSimulator
 
 
@@ -25,7 +25,7 @@ class SyntheticBatches:
 
     ``batches[i]`` is ``(images, targets)``: float32 (batch, x, y, z) volumes, or rows if the simulator was fitted to an
     array, and each one's position in ``simulator.classes_``. A batch depends only on the seed and ``i``, and no subject
-    comes twice.
+    comes twice. With `lesions`, it is ``(images, targets, masks)``: the masks are uint8, in the images' shape.
 
     Parameters
     ----------
@@ -43,19 +43,22 @@ class SyntheticBatches:
         null: bool = False,
         null_from: Any = None,
         effects: Iterable[Effect] = (),
+        lesions: Lesion | Iterable[Lesion] = (),
+        lesion_mm: tuple[float, float] | None = None,
+        lesion_rate: float | None = None,
+        lesion_map: Any = None,
         random_state: Any = None,
     ) -> None:
         if not isinstance(batch_size, int | np.integer) or batch_size < 1:
             raise UsageError(f"batch_size must be a whole number above 0, not {batch_size!r}.")
-        self._sampler = simulator.sampler(
-            build(Order, {"null": null, "null_from": null_from, "effect": effects, "seed": random_state})
-        )
+        order = build(Order, locals() | {"effect": effects, "lesion": lesions, "seed": random_state})
+        self._sampler = simulator.sampler(order)
         if len(simulator.tracers_) > 1:
             raise UsageError("Batches hold scans of one tracer. Fit a simulator to that one, or use `sample`.")
         self.batch_size, self._format, self._threads = batch_size, simulator.format_, simulator.threads
         self._names = [str(label) for label in simulator.classes_.tolist()]
 
-    def __getitem__(self, index: int) -> tuple[Array, Array]:
+    def __getitem__(self, index: int) -> tuple[Array, ...]:
         if (index := operator.index(index)) < 0:
             raise IndexError("The batches have no end to count back from.")
         cohort_model = self._sampler.cohort_model
@@ -72,9 +75,14 @@ class SyntheticBatches:
 
         for images, part in zip(thread_map(draw, parts, 1 if _worker() else self._threads), parts, strict=True):
             rows[part] = images
-        return np.ascontiguousarray(self._format.dense(rows)), targets
+        batch = np.ascontiguousarray(self._format.dense(rows)), targets
+        if not (lesioner := self._sampler.lesioner):
+            return batch
+        subjects = zip(targets, before + 1, strict=True)
+        masks = np.stack([lesioner.mask(self._sampler.lesions(self._names[target], draw)) for target, draw in subjects])
+        return *batch, self._format.dense(masks).astype(np.uint8, "C")
 
-    def __iter__(self) -> Iterator[tuple[Array, Array]]:
+    def __iter__(self) -> Iterator[tuple[Array, ...]]:
         """Within a PyTorch loader, each worker takes its own share of the batches."""
         start = 0
         while True:

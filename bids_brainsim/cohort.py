@@ -16,7 +16,15 @@ from bids_brainsim.io.bids.image_type import ImageType
 from bids_brainsim.io.nifti.grid import Grid, commonest_grid
 from bids_brainsim.io.nifti.packed import PackedVolume, lazy_images, stack, volume_behind
 from bids_brainsim.io.nifti.reading import finite, split_frames
-from bids_brainsim.io.nifti.sources import Volume, flatten, read_effect_map, read_mask, reorientation, require_weights
+from bids_brainsim.io.nifti.sources import (
+    Volume,
+    flatten,
+    read_effect_map,
+    read_map,
+    read_mask,
+    reorientation,
+    require_weights,
+)
 from bids_brainsim.io.nifti.survey import Coverage, whole_grid
 from bids_brainsim.io.tables.data_frames import covariate_cells
 from bids_brainsim.models.covariates.columns import CovariateTable
@@ -55,6 +63,10 @@ class Cohort:
         When each scan was made: years from any origin that is the same within a person, or datetime64. NaN if unknown.
     tracers : array of shape (subjects,), optional
         The tracer of each scan. Each tracer's images may be on a grid of their own.
+    masks : list of images, or array, optional
+        From `sample` with lesions: for each scan, 1 in its lesions and 0 elsewhere.
+    lesions : dict of arrays, optional
+        From `sample` with lesions: the columns of docs/truth/lesions.tsv, with each lesion's ``scan`` by position.
     """
 
     images: Any
@@ -64,6 +76,8 @@ class Cohort:
     sessions: Array | None = None
     times: Array | None = None
     tracers: Array | None = None
+    masks: Any = None
+    lesions: Any = None
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -103,12 +117,29 @@ class ScanFormat:
             return lazy_images([PackedVolume(bits, row) for row in rows], self.grid)
         return self.dense(rows) if self.blank else rows
 
+    def restore_mask(self, row: Array) -> Any:
+        """A (modelled voxels,) mask as an image, or as a row of an array."""
+        whole = self.dense(row[None])[0]
+        return lazy_images([PackedVolume.of(whole.ravel("F"))], self.grid)[0] if self.grid else whole.astype(np.uint8)
+
     def dense(self, rows: Array) -> Array:
         """Rows as one array: (subjects, x, y, z) for images, and (subjects, columns) otherwise."""
         whole = np.zeros((len(rows), len(self.modelled)), np.float32)
         for target, row in zip(whole, rows, strict=True):
             target[self.modelled] = row
         return whole.reshape(-1, *self.geometry.mask.shape).transpose(0, 3, 2, 1) if self.grid else whole
+
+    @property
+    def affine(self) -> Array:
+        """From indices of the geometry's mask to millimetres."""
+        return self.grid.affine[:, [2, 1, 0, 3]] if self.grid else np.diag([*self.geometry.spacing, 1])
+
+    def lesion_weights(self, lesion_map: Any) -> Array:
+        """For the modelled voxels. A binary map stays so on another grid."""
+        if not self.grid:
+            return self.effect_weights(lesion_map)[self.modelled]
+        is_binary = len(np.unique(Volume(lesion_map, "The lesion map").read())) <= 2
+        return (read_mask if is_binary else read_map)(lesion_map, self.grid)[self.modelled].astype(np.float32)
 
     def effect_weights(self, effect_map: Any) -> Array:
         if self.grid:

@@ -72,6 +72,16 @@ effect : list of (class, map, percent), optional
     Change a class's intensities by `percent` where the map, a path or an image, is 1.
 effects : list of (class, map, percent), optional
     Change a class by `percent` where the map is 1. A map is a path, an image, or a number for each column.
+lesion : (class, percent), or a list of those, optional
+    Give that class's subjects a lesion of their own. `percent` may be a range, such as ``(-40, -10)``.
+lesions : (class, percent), or a list of those, optional
+    Give that class's subjects a lesion of their own, and give the masks too. `percent` may be a range: ``(-40, -10)``.
+lesion_mm : (float, float), optional
+    The least and the greatest diameter. By default 12 to 30 mm in a human brain, and in proportion in others.
+lesion_rate : float, optional
+    The share of subjects who have one. By default all.
+lesion_map : path or image, optional
+    Where lesions lie, more often where it is higher. By default anywhere in the brain's tissue.
 evaluate : {"none", "quick", "full"}, default "quick"
     The audit and the report. ``"full"`` adds the paper's experiments.
 atlas : path or image, optional

@@ -27,8 +27,9 @@ FILE_INPUTS: tuple[str, ...] = (
     "design",
     "from_model",
     "atlas",
+    "template",
+    "lesion_map",
 )
-FILE_INPUTS += ("template",)
 # Nipype turns an exception into text. A failed node leaves it in this file, for its message and exit code.
 FAILURE = "failure.pickle"
 
@@ -82,6 +83,7 @@ class JobInputSpec(BaseInterfaceInputSpec):
     from_model = _InputFile(desc="a saved model to draw from")
     atlas = _InputFile(desc="a label image of the regions to audit")
     template = _InputFile(desc="a public image like the scans, for the private model")
+    lesion_map = _InputFile(desc="where lesions lie")
     options = traits.Dict(traits.Str, usedefault=True, nohash=True, desc="any other keywords of synthesize")
 
 

@@ -11,6 +11,7 @@ from typing import Any
 from threadpoolctl import threadpool_limits
 
 from bids_brainsim.auditing import audit
+from bids_brainsim.cohort import ScanFormat
 from bids_brainsim.docstrings import fill_doc
 from bids_brainsim.errors import DataError, UsageError
 from bids_brainsim.evaluation.regional.regions import Atlas
@@ -18,14 +19,15 @@ from bids_brainsim.io.atlas import read_atlas
 from bids_brainsim.io.bids.finding import Scan, require_folder
 from bids_brainsim.io.derivatives.dataset import read_user_description, require_writable
 from bids_brainsim.io.nifti.sources import read_effect_map, read_map
+from bids_brainsim.io.nifti.survey import whole_grid
 from bids_brainsim.io.work_folder import FolderStore, key_of, work_store
 from bids_brainsim.loading import CohortReader
 from bids_brainsim.models.private.curator import opendp
-from bids_brainsim.ordering import request_for
+from bids_brainsim.ordering import lesions_for, request_for
 from bids_brainsim.progress import log
 from bids_brainsim.publishing import DatasetWriter, SyntheticDataset, claimed, write_internal_report
 from bids_brainsim.resources import available_cpus
-from bids_brainsim.settings import Effect, Order, Settings, StrPath
+from bids_brainsim.settings import Effect, Lesion, Order, Settings, StrPath
 from bids_brainsim.simulator import BrainSimulator, seed_from
 
 
@@ -65,6 +67,10 @@ def synthesize(
     null: bool = False,
     null_from: Any = None,
     effect: Iterable[Effect] | None = None,
+    lesion: Lesion | Iterable[Lesion] | None = None,
+    lesion_mm: tuple[float, float] | None = None,
+    lesion_rate: float | None = None,
+    lesion_map: Any = None,
     evaluate: str = "quick",
     atlas: Any = None,
     internal_report: StrPath | None = None,
@@ -163,6 +169,8 @@ def checked_reader(settings: Settings, kept: FolderStore | None) -> CohortReader
     require_writable(class_column, sizes, columns)
     if destination.dataset_description:
         read_user_description(destination.dataset_description)
+    for one in reader.selections:
+        lesions_for(settings.order, sizes, ScanFormat(whole_grid(one.grid), one.grid))
     if settings.query.linking_option:
         # Only the fitted model can tell what else the order may ask for.
         n_people = _people_ordered(settings.order, scans)

@@ -1,13 +1,15 @@
 """From what a user orders to a checked request: counts, a design table, and planted effects."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from bids_brainsim.arrays import Array
+from bids_brainsim.cohort import ScanFormat
 from bids_brainsim.errors import DataError, UsageError, listing
 from bids_brainsim.io.bids.covariates import design_cells
 from bids_brainsim.io.bids.records import SESSION, SUBJECT, TIME
@@ -17,7 +19,8 @@ from bids_brainsim.io.tables.reading import clean
 from bids_brainsim.models.covariates.columns import Column, split_type
 from bids_brainsim.models.study.model import FollowUp
 from bids_brainsim.models.study.visits import DATES, YEAR, Visits
-from bids_brainsim.sampling.request import Design, PlantedEffect, Request
+from bids_brainsim.sampling.lesions import Contrast, LesionPlan
+from bids_brainsim.sampling.request import Design, PlantedEffect, Request, require_classes
 from bids_brainsim.settings import Order
 
 
@@ -30,10 +33,7 @@ def request_for(
     follow_up: FollowUp | None = None,
 ) -> Request:
     """Check an order against the classes' sizes and the covariates. `effect_weights` reads an effect's map."""
-
-    def class_named(label: Any) -> str:
-        return str(label) if str(label) in sizes else clean(str(label))
-
+    class_named = partial(_class_named, classes=sizes)
     class_column = class_column or ("class_" if "class" in (column.name for column in columns) else "class")
     wanted = order.n_subjects
     if isinstance(wanted, Mapping):
@@ -43,9 +43,39 @@ def request_for(
         PlantedEffect(class_named(name), effect_weights(where), percent) for name, where, percent in order.effect
     ]
     base = None if order.null_from is None else class_named(order.null_from)
-    if follow_up and not follow_up.coding.conditions and base in sizes and not sizes[base]:
+    if follow_up and not follow_up.coding.conditions and base is not None and sizes.get(base) == 0:
         raise UsageError(f"No real person starts in class {base!r}, so it has no course. Give --null-from another.")
     return Request.of(sizes, wanted, design, order.null, effects, base)
+
+
+def lesions_for(order: Order, classes: Collection[str], scan_format: ScanFormat) -> LesionPlan | None:
+    """The order's lesions, on one tracer's voxels."""
+    if not order.lesion:
+        return None
+    contrasts = tuple(Contrast(_class_named(name, classes), *_percents(percent)) for name, percent in order.lesion)
+    require_classes([one.name for one in contrasts], classes)
+    try:
+        diameters = None if order.lesion_mm is None else (float(order.lesion_mm[0]), float(*order.lesion_mm[1:]))
+        rate = 1.0 if order.lesion_rate is None else float(order.lesion_rate)
+    except (TypeError, ValueError):
+        raise UsageError("lesion_mm takes two numbers, and lesion_rate one.") from None
+    weights = None if order.lesion_map is None else scan_format.lesion_weights(order.lesion_map)
+    return LesionPlan(contrasts, diameters, rate, scan_format.affine, weights)
+
+
+def _percents(percent: Any) -> tuple[float, float]:
+    """From a number, two numbers, or text such as -40:-10."""
+    try:
+        ends = [float(end) for end in (percent.split(":") if isinstance(percent, str) else np.ravel(percent))]
+    except (TypeError, ValueError):
+        ends = []
+    if len(ends) not in (1, 2) or np.isnan(ends).any():
+        raise UsageError(f"A lesion takes a percentage such as -30, or a range such as -40:-10, not {percent!r}.")
+    return min(ends), max(ends)
+
+
+def _class_named(label: Any, classes: Collection[str]) -> str:
+    return str(label) if str(label) in classes else clean(str(label))
 
 
 def _design(

@@ -28,7 +28,7 @@ from bids_brainsim.report.documents import report_page, write_documents
 from bids_brainsim.report.notes import notes_on
 from bids_brainsim.report.run_info import RunInfo
 from bids_brainsim.report.wording import INTERNAL_MARK
-from bids_brainsim.settings import Destination, Effect, Order, StrPath, build
+from bids_brainsim.settings import Destination, Effect, Lesion, Order, StrPath, build
 from bids_brainsim.simulator import BrainSimulator
 from bids_brainsim.stopping import raise_if_stopped
 
@@ -94,6 +94,10 @@ def write_derivatives(
     null: bool = False,
     null_from: Any = None,
     effect: Iterable[Effect] | None = None,
+    lesion: Lesion | Iterable[Lesion] | None = None,
+    lesion_mm: tuple[float, float] | None = None,
+    lesion_rate: float | None = None,
+    lesion_map: Any = None,
     seed: int | None = None,
     report: bool = True,
     max_membership_auc: float | None = None,
@@ -205,6 +209,7 @@ class DatasetWriter:
             self.write_subjects()
             dataset.write_tables()
             dataset.write_truth()
+            dataset.write_lesions()
             run_info = _run_info(simulator, dataset, self._given, destination.report)
             write_documents(dataset.root, run_info)
             (dataset.root / "code").mkdir()

@@ -16,6 +16,8 @@ Part = TypeVar("Part")
 StrPath = str | os.PathLike[str]
 # A class, a map of where it changes, and by what percentage.
 Effect = tuple[Any, Any, float]
+# A class, and a percentage or a range of them.
+Lesion = tuple[Any, Any]
 
 LEVELS = ("participant", "group")
 EVALUATIONS = ("none", "quick", "full")
@@ -29,7 +31,7 @@ _PATHS: tuple[str, ...] = (
     "labels",
     "mask",
 )
-_PATHS += ("reference_mask", "design", "dataset_description", "atlas", "internal_report", "template")
+_PATHS += ("reference_mask", "design", "dataset_description", "atlas", "internal_report", "template", "lesion_map")
 _LISTS = ("participant_label", "session_label", "tracer_label", "classes", "covariates", "normalization")
 
 
@@ -56,6 +58,15 @@ class Order:
     effect: tuple[Effect, ...] = ()
     seed: Any = None
     null_from: Any = None
+    lesion: tuple[Lesion, ...] = ()
+    lesion_mm: tuple[float, float] | None = None
+    lesion_rate: float | None = None
+    lesion_map: Any = None
+
+    def __post_init__(self) -> None:
+        details = {"--lesion-mm": self.lesion_mm, "--lesion-rate": self.lesion_rate, "--lesion-map": self.lesion_map}
+        if not self.lesion and (idle := [option for option, value in details.items() if value is not None]):
+            raise UsageError(f"{listing(idle)} only describes lesions. Add --lesion CLASS PERCENT.")
 
 
 @dataclass(frozen=True)
@@ -143,7 +154,7 @@ class Settings:
         source, output, work = self.query.bids_dir, self.destination.output_dir, self.resources.work_dir
         saved, internal = self.destination.save_model, self.destination.internal_report
         files = {"--labels": self.query.labels, "--mask": self.query.mask, "--design": self.order.design}
-        files |= {"--atlas": self.atlas, "--template": self.template}
+        files |= {"--atlas": self.atlas, "--template": self.template, "--lesion-map": self.order.lesion_map}
         inputs = [("BIDS_DIR", source), ("--work-dir", work), ("--from-model", self.from_model), *files.items()]
         for name, path in [*inputs, *(("--effect", effect[1]) for effect in self.order.effect)]:
             if _within(path, output):
@@ -185,6 +196,8 @@ def normalized_options(options: Mapping[str, Any]) -> dict[str, Any]:
             given[name] = (value,) if isinstance(value, str) else tuple(map(str, value))
         elif name == "effect":
             given[name] = tuple(map(_effect, value))
+        elif name == "lesion":
+            given[name] = _lesions(value)
     return given
 
 
@@ -192,6 +205,14 @@ def _effect(effect: Any) -> Effect:
     if not isinstance(effect, tuple | list) or len(effect) != 3:
         raise UsageError("Give the effects as a list of (class, map, percent), even if there is only one.")
     return effect[0], _absolute(effect[1]), effect[2]
+
+
+def _lesions(lesions: Any) -> tuple[Lesion, ...]:
+    """From one (class, percent), or a list of them."""
+    listed = [lesions] if len(lesions) and not isinstance(lesions[0], tuple | list) else lesions
+    if not all(isinstance(one, tuple | list) and len(one) == 2 for one in listed):
+        raise UsageError("Give a lesion as (class, percent), or several as a list of those.")
+    return tuple((name, percent) for name, percent in listed)
 
 
 def _absolute(value: Any) -> Any:

@@ -25,14 +25,15 @@ from bids_brainsim.models.fitted import fit_cohort_model
 from bids_brainsim.models.study.model import require_people_model
 from bids_brainsim.models.study.visits import DATES
 from bids_brainsim.numerics.batches import new_seed
-from bids_brainsim.ordering import request_for
+from bids_brainsim.ordering import lesions_for, request_for
 from bids_brainsim.private_fit import fit_privately
 from bids_brainsim.progress import log
 from bids_brainsim.resources import available_cpus
 from bids_brainsim.sampling.guard import CopyGuard
+from bids_brainsim.sampling.lesions import MEASURES, Placed
 from bids_brainsim.sampling.people import PeopleSampler, Person
 from bids_brainsim.sampling.sampler import Sampler
-from bids_brainsim.settings import Effect, Order, StrPath, build
+from bids_brainsim.settings import Effect, Lesion, Order, StrPath, build
 from bids_brainsim.study_fit import fit_people
 
 
@@ -159,6 +160,10 @@ class BrainSimulator(BaseEstimator):
         null: bool = False,
         null_from: Any = None,
         effects: Iterable[Effect] = (),
+        lesions: Lesion | Iterable[Lesion] = (),
+        lesion_mm: tuple[float, float] | None = None,
+        lesion_rate: float | None = None,
+        lesion_map: Any = None,
         random_state: Any = None,
     ) -> Cohort:
         """Draw synthetic subjects.
@@ -173,14 +178,16 @@ class BrainSimulator(BaseEstimator):
         Cohort
             Images, or an array if the simulator was fitted to one, with their labels. Any covariates have the
             types that `fit` was given. Where people have visits or several tracers there is a row for each scan, and
-            `groups` numbers the people.
+            `groups` numbers the people. With `lesions`, it has their `masks` and their table.
         """
-        order = build(Order, locals() | {"effect": effects, "seed": random_state})
+        order = build(Order, locals() | {"effect": effects, "lesion": lesions, "seed": random_state})
         check_is_fitted(self)
         if self.study_:
             return self._people(order)
         sampler = self.sampler(order)
-        return self._cohort(self.format_.restore(sampler.matrix(self.threads)), *sampler.table())
+        cohort = self._cohort(self.format_.restore(sampler.matrix(self.threads)), *sampler.table())
+        subjects = sampler.subjects_in_order() if order.lesion else []
+        return self._with_lesions(cohort, [sampler], [(0, sampler.lesions(*subject)) for subject in subjects])
 
     def save(self, path: StrPath) -> None:
         """Write the fit and its audit as one file that holds no person's row. A pickle does hold real voxels.
@@ -225,7 +232,8 @@ class BrainSimulator(BaseEstimator):
         own, follow_up = self.tracers_[tracer], self.study_.follow_up if self.study_ else None
         model, class_column = own.saved.cohort_model, self.image_type_.class_column if self.image_type_ else None
         request = request_for(order, self.sizes, model.columns, class_column, own.format.effect_weights, follow_up)
-        request = replace(request, effects=tuple(effect.within(own.format.modelled) for effect in request.effects))
+        effects = tuple(effect.within(own.format.modelled) for effect in request.effects)
+        request = replace(request, effects=effects, lesions=lesions_for(order, model.classes, own.format))
         return Sampler(model, self.seed_ if order.seed is None else seed_from(order.seed), own.guard, request)
 
     def people_sampler(self, order: Order) -> PeopleSampler:
@@ -270,7 +278,7 @@ class BrainSimulator(BaseEstimator):
         images = [self.tracers_[scan.tracer].format.restore(scan.values[None])[0] for scan in scans]
         covariates = CovariateTable(self.cohort_model_.columns, at_visits(lambda person: person.visits.values))
         follow_up, names = sampler.study.follow_up, [self.tracers_[scan.tracer].name for scan in scans]
-        return replace(
+        cohort = replace(
             self._cohort(
                 images if self.format_.grid else np.array(images),
                 at_visits(lambda person: person.classes),
@@ -282,6 +290,25 @@ class BrainSimulator(BaseEstimator):
             if follow_up and follow_up.schedule.clock == DATES
             else None,
             tracers=np.array(names) if len(self.tracers_) > 1 else None,
+        )
+        lesions = (own for person in sampler.people() for own in sampler.lesions(person)) if order.lesion else ()
+        return self._with_lesions(
+            cohort, sampler.samplers, [(scan.tracer, own) for scan, own in zip(scans, lesions, strict=False)]
+        )
+
+    def _with_lesions(
+        self, cohort: Cohort, samplers: Sequence[Sampler], scans: list[tuple[int, list[Placed]]]
+    ) -> Cohort:
+        """`scans` has each one's tracer and lesions, if any were ordered."""
+        masks, rows = [], []
+        for number, (tracer, lesions) in enumerate(scans):
+            lesioner = samplers[tracer].lesioner
+            assert lesioner is not None
+            masks.append(self.tracers_[tracer].format.restore_mask(lesioner.mask(lesions)))
+            rows += [{"scan": number, **row} for row in lesioner.rows(lesions)]
+        table = {name: np.array([row[name] for row in rows]) for name in ("scan", *MEASURES)}
+        return (
+            replace(cohort, masks=masks if self.format_.grid else np.array(masks), lesions=table) if scans else cohort
         )
 
     def _cohort(self, images: Any, names: Array, covariates: dict[str, Array]) -> Cohort:

@@ -251,6 +251,16 @@ def _orders(add: Any) -> None:
         metavar=("CLASS", "MAP", "PERCENT"),
         help="change a class's intensities by PERCENT where MAP is 1; may be repeated",
     )
+    add(
+        "--lesion",
+        nargs=2,
+        action="append",
+        metavar=("CLASS", "CONTRAST"),
+        help="give each subject of a class a lesion and its mask; CONTRAST is a percentage, or a range such as -40:-10",
+    )
+    add("--lesion-mm", nargs=2, type=float, metavar=("LOW", "HIGH"), help="its diameter (default: 12 30 in a human)")
+    add("--lesion-rate", type=float, metavar="P", help="the share of subjects who have one (default: 1)")
+    add("--lesion-map", type=path, metavar="FILE", help="where lesions lie (default: anywhere in the brain's tissue)")
 
 
 def _evaluation(add: Any) -> None:

@@ -9,12 +9,12 @@ from scipy import ndimage
 from bids_brainsim.arrays import Array
 from bids_brainsim.io.nifti.grid import Grid
 from bids_brainsim.io.templates import CAUDATE, PUTAMEN, SKIN_MM, SKULL_MM, Point, ellipsoid_radius, read_icbm, region
+from bids_brainsim.numerics.geometry import FWHM_PER_SD
 
 # The usual MNI bounding box.
 CENTRE = (0.0, -18.0, 18.0)
 HALF_WIDTHS = (90.0, 108.0, 90.0)
 MNI_CODE = 4
-FWHM_PER_SIGMA = 2.3548
 
 # Skull and scalp are laid out at one voxel size, so that they have the same shape at every other.
 OUTLINE_VOXEL_MM = 3.0
@@ -64,7 +64,7 @@ class Space:
         return 1 + asymmetry * np.tanh(self.coordinates[0] / 6)
 
     def blur(self, volume: Array, fwhm: float) -> Array:
-        return ndimage.gaussian_filter(volume, fwhm / FWHM_PER_SIGMA / self.voxel_size, mode="nearest", truncate=3)
+        return ndimage.gaussian_filter(volume, fwhm / FWHM_PER_SD / self.voxel_size, mode="nearest", truncate=3)
 
     def random_field(self, spacing: float, rng: np.random.Generator) -> Array:
         """Smooth noise of unit variance. Its knots lie `spacing` apart, so a draw is the same at any voxel size."""

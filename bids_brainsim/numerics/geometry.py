@@ -8,6 +8,8 @@ import numpy as np
 from bids_brainsim.arrays import Array
 from bids_brainsim.numerics.state import stored
 
+FWHM_PER_SD = 2.3548
+
 
 @dataclass(frozen=True, eq=False)
 class Geometry:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from bids_brainsim.errors import listing
 from bids_brainsim.io.derivatives.dataset import truth_path
+from bids_brainsim.io.derivatives.lesions import TABLE
 from bids_brainsim.models.study.model import Study
 from bids_brainsim.sampling.sampler import Sampler
 
@@ -41,5 +42,13 @@ def _sentences(sampler: Sampler, study: Study | None, from_saved: bool) -> Itera
         yield f"Every class was drawn from one distribution, that of {base}."
     for number, effect in enumerate(request.effects):
         yield f"Class {effect.name} was changed by {effect.percent:+g}% where the map {truth_path(number)} is 1."
-    if request.design or request.null or request.effects:
+    if (plan := request.lesions) and (lesioner := sampler.lesioner):
+        for name, low, high in plan.contrasts:
+            percent = f"{low:+g}%" if low == high else f"{low:+g} to {high:+g}%"
+            yield f"Each subject of class {name} had a {plan.rate:.0%} chance of a lesion of {percent}."
+        yield (
+            f"Lesions were drawn {lesioner.diameters[0]:g} to {lesioner.diameters[1]:g} mm across, and blurred by "
+            f"{lesioner.tissue.fwhm:.2g} mm FWHM, as estimated from the model. They are listed in {TABLE}."
+        )
+    if request.design or request.null or request.effects or request.lesions:
         yield "The audit and the report's pictures describe the fitted model, without these changes."

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -15,6 +16,7 @@ from bids_brainsim.models.study.visits import Visits
 from bids_brainsim.numerics.batches import stream
 from bids_brainsim.numerics.state import digest_of, split_arrays, state_of
 from bids_brainsim.parallel import thread_map
+from bids_brainsim.sampling.lesions import Placed
 from bids_brainsim.sampling.sampler import COVARIATE_STREAM, Sampler
 
 
@@ -106,12 +108,22 @@ class PeopleSampler:
             if not any(
                 sampler.bounded_and_close(own).any() for sampler, own in zip(self.samplers, images, strict=True)
             ):
-                return [
-                    Scan(number, row, self.samplers[number].planted(image, person.classes[row]))
-                    for number, own in enumerate(images)
-                    for row, image in zip(rows[number], own, strict=True)
-                ]
+                scans = [Scan(*pair, image) for pair, image in zip(pairs, chain(*images), strict=True)]
+                for scan, lesions in zip(scans, self.lesions(person), strict=True):
+                    self.samplers[scan.tracer].plant(scan.values, person.classes[scan.visit], lesions)
+                return scans
         raise first.refusal(person.name)
+
+    def lesions(self, person: Person) -> list[list[Placed]]:
+        """For each of the person's scans. A lesion stays from the first visit in its class on; a condition's goes."""
+        first, classes, follow_up = self.samplers[0], person.classes.tolist(), self.study.follow_up
+        own = first.lesioner.draw(first.seed, person.name, person.draw, set(classes)) if first.lesioner else []
+        placed = [sampler.lesioner.placed(own) if sampler.lesioner else [] for sampler in self.samplers]
+        passing = follow_up and follow_up.coding.conditions
+        return [
+            [one for one in placed[tracer] if one.lesion.name in classes[row if passing else 0 : row + 1]]
+            for tracer, row in self.scanned(person)
+        ]
 
     def with_scans(self, threads: int) -> Iterator[tuple[Person, list[Scan]]]:
         return thread_map(lambda person: (person, self.scans(person)), self.people(), threads)

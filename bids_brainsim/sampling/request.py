@@ -11,9 +11,9 @@ from bids_brainsim.arrays import Array
 from bids_brainsim.errors import DataError, UsageError, listing
 from bids_brainsim.models.covariates.columns import Column
 from bids_brainsim.models.study.visits import Visits
+from bids_brainsim.sampling.lesions import MAX_PERCENT, LesionPlan
 
 MAX_SUBJECTS = 1_000_000
-MAX_PERCENT = 10_000
 
 
 def require_classes(names: Iterable[str], classes: Collection[str]) -> None:
@@ -99,6 +99,7 @@ class Request:
     null: bool = False
     effects: tuple[PlantedEffect, ...] = ()
     null_from: str | None = None
+    lesions: LesionPlan | None = None
 
     @classmethod
     def of(

@@ -15,6 +15,7 @@ from bids_brainsim.models.fitted import CohortModel
 from bids_brainsim.numerics.batches import Batch, batches, stream
 from bids_brainsim.parallel import thread_each, thread_map
 from bids_brainsim.sampling.guard import CopyGuard
+from bids_brainsim.sampling.lesions import Lesioner, Placed
 from bids_brainsim.sampling.request import Request
 
 # A model that gives this many near copies in a row will not do better.
@@ -63,7 +64,9 @@ class Sampler:
             streams = [stream(self.seed, batch.name, k, tried) for k, tried in zip(batch.draws, tries, strict=True)]
             images = cohort_model.model.draw(labels, streams, shifts)
             if not (close := self.bounded_and_close(images)).any():
-                return self.planted(images, batch.name)
+                for image, draw in zip(images, batch.draws, strict=True):
+                    self.plant(image, batch.name, self.lesions(batch.name, draw))
+                return images
             tries += close
         raise self.refusal(batch.name)
 
@@ -73,12 +76,17 @@ class Sampler:
             np.maximum(images, self.cohort_model.lowest, out=images)
         return np.zeros(len(images), bool) if self.guard is None else self.guard.too_close(images)
 
-    def planted(self, images: Array, name: str) -> Array:
-        """With their class's effects, in place. This comes last, so that an effect cannot disguise a copy."""
+    def lesions(self, name: str, draw: int) -> list[Placed]:
+        """Those of one subject. They have their own random stream, so the image is otherwise as without them."""
+        return self.lesioner.placed(self.lesioner.draw(self.seed, name, draw, {name})) if self.lesioner else []
+
+    def plant(self, image: Array, name: str, lesions: list[Placed]) -> None:
+        """In place: its class's effects, and its own lesions. This comes last, so that neither can disguise a copy."""
         for effect in self.request.effects:
             if effect.name == name:
-                images *= effect.factors
-        return images
+                image *= effect.factors
+        if self.lesioner:
+            self.lesioner.plant(image, lesions)
 
     def refusal(self, name: str) -> DataError:
         no_redraw = " A saved model cannot draw such an image again, as one that is not saved does."
@@ -104,6 +112,13 @@ class Sampler:
             elif cohort_model.conditioning:
                 values[row] = cohort_model.conditioning.distribution.draw(labels[row], rng)
         return labels, values
+
+    def subjects_in_order(self) -> list[tuple[str, int]]:
+        """The class and the draw of every requested subject."""
+        placed = (
+            (position, name, draw) for name, own in self.positions.items() for draw, position in enumerate(own, 1)
+        )
+        return [(name, draw) for _, name, draw in sorted(placed)]
 
     def table(self) -> tuple[Array, dict[str, Array]]:
         """The class and covariates of every requested subject, in the request's order."""
@@ -135,6 +150,10 @@ class Sampler:
         counts = dict.fromkeys(self.cohort_model.classes, max(-(-N_SCREENED // len(self.cohort_model.classes)), 8))
         strict = replace(self, request=Request(), attempts=1)
         thread_each(strict.draw, batches(counts, self.cohort_model.n_voxels), threads)
+
+    @cached_property
+    def lesioner(self) -> Lesioner | None:
+        return Lesioner(self.request.lesions, self.cohort_model) if self.request.lesions else None
 
     @cached_property
     def positions(self) -> dict[str, Array]:

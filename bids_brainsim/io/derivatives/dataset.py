@@ -11,6 +11,7 @@ from typing import Any
 from bids_brainsim.arrays import Array
 from bids_brainsim.errors import DataError, UsageError, listing
 from bids_brainsim.io.bids.image_type import ENTITIES, ImageType
+from bids_brainsim.io.derivatives.lesions import MASK_ENDING, TABLE, mask_sidecar, write_lesions
 from bids_brainsim.io.derivatives.space import is_skull_stripped, spatial_reference
 from bids_brainsim.io.files import read_json, write_json, write_tsv
 from bids_brainsim.io.nifti.grid import Grid
@@ -18,6 +19,7 @@ from bids_brainsim.io.nifti.writing import write_volume
 from bids_brainsim.models.covariates.columns import Column, meaning, written
 from bids_brainsim.models.fitted import CohortModel
 from bids_brainsim.numerics.batches import Batch, batches
+from bids_brainsim.sampling.lesions import Placed
 from bids_brainsim.sampling.sampler import Sampler
 from bids_brainsim.version import __version__
 
@@ -29,6 +31,7 @@ _STANDARD = {("pet", "pet"): ("task", "trc"), ("anat", "probseg"): ("label",), (
 _STANDARD |= {("anat", suffix): () for suffix in ("T1w", "T2w", "FLAIR", "PDw", "T1map", "T2map", "R1map", "Chimap")}
 _OPTIONAL = "".join(f"[_{key}-{{{key}}}]" for key in ENTITIES.values())
 _PATH_PATTERN = "sub-{subject}/{datatype}/sub-{subject}" + _OPTIONAL + "_desc-synthetic_{suffix}.json"
+_MASK_FIELDS = ("SpatialReference", "Resolution", "Synthetic")
 _USER_TEXTS = ("Name", "License", "Acknowledgements", "HowToAcknowledge", "DatasetDOI")
 _USER_LISTS = ("Authors", "Funding", "EthicsApprovals", "ReferencesAndLinks", "Keywords")
 # Names that start with a sign and compute nothing: signs alone (+/-), a number with any unit (-1.5 SD), or words that
@@ -130,10 +133,15 @@ class Derivatives:
 
     def write_batch(self, batch: Batch) -> None:
         for draw, sidecar, values in zip(batch.draws, self.sidecars(batch), self.sampler.draw(batch), strict=True):
-            self.write_scan(sidecar, values, batch.name, draw)
+            self.write_scan(sidecar, values, batch.name, draw, self.sampler.lesions(batch.name, draw))
 
-    def write_scan(self, sidecar: Path, values: Array, name: str, draw: int) -> None:
+    def write_scan(self, sidecar: Path, values: Array, name: str, draw: int, lesions: list[Placed]) -> None:
         sidecar.parent.mkdir(parents=True, exist_ok=True)
+        if lesions and (lesioner := self.sampler.lesioner):
+            self._write_image(mask_sidecar(sidecar).with_suffix(".nii.gz"), lesioner.mask(lesions))
+            shared = {key: value for key, value in self._common_sidecar.items() if key in _MASK_FIELDS}
+            about = {"Description": "A planted lesion, before the scanner's blur", "Type": "Lesion"}
+            write_json(mask_sidecar(sidecar), about | shared)
         self._write_image(sidecar.with_suffix(".nii.gz"), values)
         write_json(sidecar, {**self._common_sidecar, "Class": name, "Draw": draw})
 
@@ -141,6 +149,23 @@ class Derivatives:
         for number, effect in enumerate(self.sampler.request.effects):
             (path := self.root / truth_path(number, self.tag)).parent.mkdir(parents=True, exist_ok=True)
             self._write_image(path, effect.weights)
+
+    def write_lesions(self) -> None:
+        if self.sampler.lesioner:
+            write_lesions(self.root, list(self.lesion_rows()))
+
+    def lesion_rows(self) -> Iterator[dict[str, Any]]:
+        for position, subject in enumerate(self.sampler.subjects_in_order()):
+            yield from self.rows_on(self.sampler.lesions(*subject), position)
+
+    def rows_on(
+        self, lesions: list[Placed], position: int, session: str = "", tracer: str = ""
+    ) -> list[dict[str, Any]]:
+        """The table's rows on one scan's lesions."""
+        mask = mask_sidecar(Path(self._relative_sidecar(position, session))).with_suffix(".nii.gz")
+        scan = {"participant_id": self.participant(position), "session_id": session and f"ses-{session}"}
+        rows = self.sampler.lesioner.rows(lesions) if self.sampler.lesioner else ()
+        return [scan | row | {"tracer": tracer, "mask": str(mask)} for row in rows]
 
     def write_tables(self) -> None:
         names, covariates = self.sampler.table()
@@ -164,7 +189,10 @@ class Derivatives:
 
     def ignored(self) -> list[str]:
         """Patterns of the names that BIDS does not define."""
-        return [f"*_{self._suffix}.{kind}" for kind in ("nii.gz", "json") if self._standard_entities is None]
+        endings = [f"_{self._suffix}"] * (self._standard_entities is None)
+        # BIDS has masks of anatomical images alone.
+        endings += [MASK_ENDING] * bool(self.sampler.request.lesions and (endings or self.kind.datatype != "anat"))
+        return [f"*{ending}.{kind}" for ending in endings for kind in ("nii.gz", "json")]
 
     def description(self, given: Mapping[str, Any]) -> dict[str, Any]:
         how = f"Model {self.cohort_model.config.model}, L = {self.cohort_model.n_components}, seed {self.sampler.seed}"
@@ -194,6 +222,19 @@ class Derivatives:
             "null": request.null,
             "null_from": request.null_from,
             "effects": self._effects,
+        } | self._lesion_settings()
+
+    def _lesion_settings(self) -> dict[str, Any]:
+        plan, lesioner = self.sampler.request.lesions, self.sampler.lesioner
+        if not (plan and lesioner):
+            return {}
+        contrasts = [{"Class": name, "Percent": [low, high]} for name, low, high in plan.contrasts]
+        given = plan.weights is not None
+        return {
+            "lesions": contrasts,
+            "lesion_mm": lesioner.diameters,
+            "lesion_rate": plan.rate,
+            "lesion_map_given": given,
         }
 
     def _relative_sidecar(self, position: int, session: str) -> str:
@@ -261,6 +302,7 @@ class Derivatives:
             "Null": request.null,
             **({} if request.null_from is None else {"NullFrom": request.null_from}),
             "Effects": self._effects,
+            **({"Lesions": TABLE} if request.lesions else {}),
             "IntensityNormalization": self.kind.normalization,
             "ModelDigest": self.model_digest or self.cohort_model.digest,
             "SoftwareVersion": __version__,

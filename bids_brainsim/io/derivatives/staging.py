@@ -30,9 +30,9 @@ _LEAVING, _LEFT, _REPLACED = "leaving", "left", "replaced"
 _IGNORED = {HIDDEN, ".git", ".datalad", ".gitattributes", ".DS_Store", "lost+found"}
 _OWN_ENTRY = re.compile(r"sub-synth\d+|docs|code|README|participants\.(tsv|json)|sessions\.json|\.bidsignore")
 _OWN_FILE = re.compile(
-    r"(sub-synth\d+)/((ses-\w+/)?\w+/\1_([\w+-]+_)?desc-synthetic_[^_]+\.(json|nii\.gz)|\1_sessions\.tsv)"
+    r"(sub-synth\d+)/((ses-\w+/)?\w+/\1_([\w+-]+_)?desc-(synthetic_[^_]+|lesion_mask)\.(json|nii\.gz)|\1_sessions\.tsv)"
     r"|code/settings\.json|(.*/)?\.DS_Store"
-    r"|docs/(report\.html|evaluation\.json|methods\.md|privacy\.md|truth/[^/]+\.nii\.gz)"
+    r"|docs/(report\.html|evaluation\.json|methods\.md|privacy\.md|truth/([^/]+\.nii\.gz|lesions\.(tsv|json)))"
     r"|README|participants\.(tsv|json)|sessions\.json|\.bidsignore"
 )
 _held: ContextVar[Path | None] = ContextVar("held", default=None)

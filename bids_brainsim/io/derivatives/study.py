@@ -73,8 +73,17 @@ class StudyDerivatives(Derivatives):
 
     def write_batch(self, batch: Batch) -> None:
         person = self.people.person(batch.name, batch.draws[0])
-        for scan, sidecar in zip(self.people.scans(person), self.sidecars(batch), strict=True):
-            self.tracers[scan.tracer].write_scan(sidecar, scan.values, str(person.classes[scan.visit]), person.draw)
+        scans = zip(self.people.scans(person), self.sidecars(batch), self.people.lesions(person), strict=True)
+        for scan, sidecar, lesions in scans:
+            self.tracers[scan.tracer].write_scan(
+                sidecar, scan.values, str(person.classes[scan.visit]), person.draw, lesions
+            )
+
+    def lesion_rows(self) -> Iterator[dict[str, Any]]:
+        for person in self.people.people():
+            for (tracer, row), lesions in zip(self.people.scanned(person), self.people.lesions(person), strict=True):
+                where = person.position, str(person.visits.sessions[row]), self.study.tracers[tracer].name
+                yield from self.tracers[tracer].rows_on(lesions, *where)
 
     def write_truth(self) -> None:
         for tracer in self.tracers:

@@ -78,7 +78,8 @@ def public_grid(grids: Sequence[Grid]) -> Grid:
     grid = commonest_grid(grids)
     if 4 * sum(other.key() == grid.key() for other in grids) >= len(grids):
         return grid
-    alike = [other.affine for other in grids if np.array_equal(other.reorientation_to(grid), _UNTURNED)]
+    turns = ((other, other.reorientation_to(grid)) for other in grids)
+    alike = [other.affine for other, turn in turns if turn is not None and np.array_equal(turn, _UNTURNED)]
     # Each column keeps the decimals that hold every voxel to within a quarter of the tolerance.
     steps = ROUNDING * grid.voxel_sizes.min() / 8 / np.r_[grid.shape, 1]
     scales = 10 ** np.ceil(-np.log10(steps))

@@ -31,14 +31,15 @@ def _qform_code(grid: Grid) -> int:
 
 
 def write_volume(path: Path, volume: Array, grid: Grid) -> None:
-    """Write a .nii.gz file. The same volume always gives the same bytes."""
+    """Write a .nii.gz file. The same volume always gives the same bytes. Only a mask's uint8 is kept."""
+    dtype = np.uint8 if volume.dtype == np.uint8 else np.float32
     with atomic_write(path) as file, igzip.IGzipFile("", "wb", 1, file, mtime=0) as stream:
-        _header(grid).write_to(stream)
-        stream.write(volume.astype(np.float32, copy=False).ravel("F").data)
+        _header(grid, dtype).write_to(stream)
+        stream.write(volume.astype(dtype, copy=False).ravel("F").data)
 
 
-@lru_cache(maxsize=1)
-def _header(grid: Grid) -> Any:
-    header = as_image(np.empty(grid.shape, np.float32), grid).header
+@lru_cache(maxsize=8)
+def _header(grid: Grid, dtype: type) -> Any:
+    header = as_image(np.empty(grid.shape, dtype), grid).header
     header.set_slope_inter(1, 0)
     return header
