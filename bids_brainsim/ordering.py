@@ -88,6 +88,8 @@ def _design(
         cells, places = text_columns(table, "design")
         cells = {split_type(name)[0]: column for name, column in cells.items()}
     persons = cells.pop(SUBJECT, None)
+    if follow_up and SESSION not in cells and persons and len(set(filter(None, persons))) < sum(map(bool, persons)):
+        raise DataError(f"The design ({places[0]}) has several rows for one person, so give each row a {SESSION}.")
     if not (follow_up and SESSION in cells):
         return Design.of(cells, places, class_column, classes, columns)
     if persons is None or not all(persons):
@@ -102,7 +104,7 @@ def _design(
             np.zeros(len(rows), int), labels[rows], sessions[rows], np.zeros(len(rows)), by_visit.values[rows]
         )
         people.append(_timed(visits, dates and [dates[row] for row in rows], follow_up, places[rows[0]]))
-    arms = [classes[visits.arms(follow_up.coding.conditions)[0]] for visits in people]
+    arms = [classes[follow_up.coding.arms(visits)[0]] for visits in people]
     return Design(np.array(arms), np.array([visits.values[0] for visits in people]), tuple(people))
 
 

@@ -25,9 +25,10 @@ from bids_brainsim.numerics.batches import Batch
 from bids_brainsim.parallel import thread_map
 from bids_brainsim.progress import log, track
 from bids_brainsim.report.documents import report_page, write_documents
+from bids_brainsim.report.headcount import headcounts
 from bids_brainsim.report.notes import notes_on
 from bids_brainsim.report.run_info import RunInfo
-from bids_brainsim.report.wording import INTERNAL_MARK
+from bids_brainsim.report.wording import INTERNAL_MARK, contents_of
 from bids_brainsim.settings import Destination, Effect, Lesion, Order, StrPath, build
 from bids_brainsim.simulator import BrainSimulator
 from bids_brainsim.stopping import raise_if_stopped
@@ -45,7 +46,7 @@ class SyntheticDataset:
     output_dir : Path
         The dataset's folder.
     counts : dict
-        The number of subjects in each class.
+        The number of subjects in each class. Someone with visits counts once, as for `n_subjects`.
     model : str
         The model that drew them.
     n_components : int
@@ -56,6 +57,8 @@ class SyntheticDataset:
         The audit, unless the dataset has none.
     report, saved_model, internal_report : Path or None
         Where these were written.
+    contents : str
+        Its subjects and scans, in words.
     """
 
     output_dir: Path
@@ -67,16 +70,16 @@ class SyntheticDataset:
     report: Path | None
     saved_model: Path | None
     internal_report: Path | None = None
+    contents: str = ""
 
     def __fspath__(self) -> str:
         return str(self.output_dir)
 
     def __str__(self) -> str:
-        by_class = ", ".join(f"{name} {count}" for name, count in self.counts.items())
         places = {"Output": self.output_dir, "Report": self.report, "Saved model": self.saved_model}
         places["Internal report, not for sharing"] = self.internal_report
         lines = [
-            f"Wrote {sum(self.counts.values())} synthetic subjects: {by_class}",
+            f"Wrote {self.contents}",
             f"Model {self.model}, L = {self.n_components}, seed {self.seed}",
             *([str(self.evaluation)] if self.evaluation else []),
             *(f"{label}: {path}" for label, path in places.items() if path),
@@ -227,6 +230,7 @@ class DatasetWriter:
             destination.output_dir / "docs/report.html" if destination.report else None,
             destination.save_model,
             destination.internal_report,
+            contents_of(run_info),
         )
 
     def _recorded_options(self) -> dict[str, Any]:
@@ -355,7 +359,7 @@ def _run_info(
     internal: bool = False,
 ) -> RunInfo:
     evaluation, audited = simulator.evaluation_ if internal else simulator.published_evaluation, simulator.report_maps_
-    infos = []
+    infos, counts = [], headcounts(dataset.people) if isinstance(dataset, StudyDerivatives) else [None]
     for number, own in enumerate(dataset.tracers if isinstance(dataset, StudyDerivatives) else [dataset]):
         name, sampler = simulator.tracers_[number].name, own.sampler
         maps = audited and audited.further_tracers.get(name, audited) if report else None
@@ -374,6 +378,7 @@ def _run_info(
             tuple(simulator.study_.dropped(number)) if simulator.study_ else (),
             name,
             bool(simulator.study_ and simulator.study_.follow_up),
+            counts[number],
         )
         infos.append(info)
     return replace(infos[0], further=tuple(infos[1:]))

@@ -41,7 +41,7 @@ class _Scans(NamedTuple):
         kinds = (
             visits.labels.astype(str)
             if conditions
-            else np.char.add(visits.arms(False).astype(str), np.char.add(" ", visits.sessions))
+            else np.char.add(visits.labels[visits.first].astype(str), np.char.add(" ", visits.sessions))
         )
         return PersonValues(self.values[order], visits.people[rows], kinds[rows])
 

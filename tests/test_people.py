@@ -14,6 +14,8 @@ from support import AFFINE, NAME, SHAPE, SIDECAR, describe, refusal, save, snaps
 from bids_brainsim import BrainSimError, BrainSimulator, Cohort, audit
 from bids_brainsim.evaluation.regional.paired import PersonValues, compare_visits
 from bids_brainsim.models.study.wander import Wander
+from bids_brainsim.report.headcount import headcounts
+from bids_brainsim.settings import Order
 
 X, Y, Z = np.meshgrid(*(np.linspace(-1, 1, n) for n in SHAPE), indexing="ij")
 BRAIN = X**2 + Y**2 + Z**2 < 1
@@ -124,6 +126,24 @@ def test_a_design_lists_visits(fitted):
         simulator.sample(design=design.assign(age=[79, 62] * 30))
     with pytest.raises(BrainSimError, match="participant_id"):
         simulator.sample(design=design.drop(columns="participant_id"))
+    with pytest.raises(BrainSimError, match="several rows for one person"):
+        simulator.sample(design=design.drop(columns="session_id"))
+
+
+def test_time_passes_for_the_oldest_people_of_a_design(fitted):
+    oldest = fitted[1].cohort_model_.columns[0].high
+    sample = fitted[1].sample(design={"group": ["AD"] * 6, "age": [oldest] * 6, "sex": ["F"] * 6})
+    gaps = pd.Series(sample.covariates["age"]).groupby(sample.groups).diff().dropna()
+    assert gaps.min() > 0.5
+
+
+def test_whole_years_never_fall_and_the_clock_is_said_to_act():
+    scans, table = followed(12)
+    table = table.assign(months=round(6 * table.years), age=np.floor(table.age - table.years / 2))
+    simulator = BrainSimulator(random_state=0).fit(cohort_of(scans, table, ["months", "age"]))
+    assert "months" not in " ".join(simulator.cohort_model_.dropped())
+    people = simulator.people_sampler(Order(100)).people()
+    assert min(np.diff(person.visits.values[:, 1]).min(initial=0) for person in people) == 0
 
 
 def test_null_and_planted_effects_act_on_whole_people(fitted):
@@ -173,6 +193,23 @@ def test_rates_are_told_from_noise():
     wander = Wander.fit(values[:, None], people, elapsed, arms, np.empty((900, 0)), 2)
     assert wander.rates.ravel() == pytest.approx([0, 2], abs=0.45)
     assert wander.noise.ravel() == pytest.approx([1, 1], abs=0.15)
+
+
+def test_controls_do_not_borrow_the_change_of_patients():
+    rng = np.random.default_rng(0)
+    people, arms = np.repeat(np.arange(24), 2), np.repeat([0, 1], 24)
+    values = rng.standard_normal(48) * np.where(arms, 10, 1)
+    wander = Wander.fit(values[:, None], people, np.tile([0.0, 1], 24), arms, np.empty((48, 0)), 2)
+    assert wander.noise[0].item() == pytest.approx(np.sqrt(np.mean(np.diff(values[:24])[::2] ** 2) / 2))
+
+
+def test_someone_who_missed_a_condition_starts_no_group_of_their_own():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"person": np.repeat(range(8), 3), "group": list("abc") * 8, "session": list("123") * 8})[1:]
+    scans = np.float32([field(rng) * BRAIN for _ in table.index])
+    (counts,) = headcounts(BrainSimulator().fit(cohort_of(scans, table)).people_sampler(Order(10)))
+    assert counts.synthetic == (10, dict.fromkeys("abc", 10), dict.fromkeys("abc", 10))
+    assert counts.real == (8, {"a": 7, "b": 8, "c": 8}, {"a": 7, "b": 8, "c": 8})
 
 
 def test_counterbalanced_conditions_of_signed_maps():
@@ -269,7 +306,7 @@ def test_other_models_refuse():
 def test_a_dataset_with_sessions_and_two_tracers(tmp_path):
     from bids import BIDSLayout
 
-    source, (scans, table) = tmp_path / "in", followed(9)
+    source, (scans, table) = tmp_path / "in", followed(7)
     describe(source)
     for (_, row), scan in zip(table.iterrows(), scans, strict=True):
         stem = source / f"sub-{row.person}/ses-{row.session}/pet/sub-{row.person}_ses-{row.session}"
@@ -290,6 +327,12 @@ def test_a_dataset_with_sessions_and_two_tracers(tmp_path):
     order = ["-n", "4", "--seed", "0"]
     result = synthesize(source, output, *options, *order, "--save-model", tmp_path / "model.npz", base=[])
     assert "A person's visits correlate at" in result.out
+    written = len(list(output.glob("sub-*/ses-*/pet/*.nii.gz")))
+    assert (
+        f"8 synthetic subjects with {written} scans" in result.out and "AV45 in AD: 4 scans of 4 people" in result.out
+    )
+    assert "| In all | 8 | 8 | 14 | 14 |" in (output / "README").read_text()
+    assert f"{len(table)} registered FDG PET images of 14 people" in (output / "docs/methods.md").read_text()
     assert not {code for severity, code, _ in validator_issues(output) if severity == "error"}
     layout = BIDSLayout(output, is_derivative=True)
     assert layout.get_sessions(tracer="FDG") == ["y0", "y1", "y2"] and layout.get_sessions(tracer="AV45") == ["y0"]

@@ -10,10 +10,10 @@ from bids_brainsim.report.wording import (
     LEFT_OUT,
     cards_of,
     caution,
-    class_rows,
-    counted,
+    class_table,
     escaped,
     source_word,
+    subjects_of,
     summary_of,
 )
 
@@ -38,8 +38,7 @@ def report_page(run_info: RunInfo, internal: bool = False) -> str:
 
 
 def readme(run_info: RunInfo) -> str:
-    subjects = counted(sum(run_info.counts.values()), "synthetic subject")
-    source = source_word(run_info)
+    subjects, source = subjects_of(run_info), source_word(run_info)
     opening = f"A BIDS derivatives dataset of {subjects}, drawn from a statistical model of a {source} cohort."
     lines = [
         f"# {escaped(run_info.name)}",
@@ -63,6 +62,7 @@ def readme(run_info: RunInfo) -> str:
 def _about(run_info: RunInfo) -> list[str]:
     """The README's lines on one tracer."""
     of = f": {escaped(run_info.tracer)}" if run_info.tracer else ""
+    header, *rows = (f"| {' | '.join(map(escaped, row))} |" for row in class_table(run_info))
     return [
         f"## Verdict{of}",
         "",
@@ -78,9 +78,9 @@ def _about(run_info: RunInfo) -> list[str]:
         ),
         f"## Contents{of}",
         "",
-        f"| Class | Synthetic subjects | {source_word(run_info).capitalize()} scans modelled |",
-        "|---|---|---|",
-        *(f"| {escaped(name)} | {synthetic} | {real} |" for name, synthetic, real in class_rows(run_info)),
+        header,
+        "|---" * (header.count("|") - 1) + "|",
+        *rows,
         "",
         *(f"- {label}: {escaped(text)}" for label, text in summary_of(run_info).items()),
         "",

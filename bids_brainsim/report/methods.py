@@ -8,7 +8,16 @@ from bids_brainsim.evaluation.verdicts import BY_MEANS, TWO_SIDED
 from bids_brainsim.models.fitted import CohortModel
 from bids_brainsim.models.interface import Reference
 from bids_brainsim.report.run_info import RunInfo
-from bids_brainsim.report.wording import FROM_PHANTOMS, SOFTWARE, about, by_class, counted, escaped, grid_of, images_of
+from bids_brainsim.report.wording import (
+    FROM_PHANTOMS,
+    SOFTWARE,
+    by_class,
+    counted,
+    escaped,
+    grid_of,
+    scans_by_class,
+    source_of,
+)
 
 _NORMALIZATIONS = {
     "max": "Each image was divided by the mean of its top 3% of voxels.",
@@ -107,10 +116,10 @@ def _source(run_info: RunInfo) -> Iterator[str]:
         f"Synthetic images were made with {SOFTWARE}, a BIDS App ({BIDS_APPS.citation}) built on Nipype "
         f"({NIPYPE.citation}) that implements and extends eigenbrain synthesis ({PAPER.citation})."
     )
-    sizes = by_class(cohort_model.sizes.items())
+    sizes = scans_by_class(run_info.headcounts.real) if run_info.headcounts else by_class(cohort_model.sizes.items())
     classes = f"{len(cohort_model.classes)} classes ({sizes})" if len(cohort_model.classes) > 1 else "one class"
     yield (
-        f"The source was {about(run_info)}{sum(cohort_model.class_sizes):,} registered {images_of(run_info)} in "
+        f"The source was {source_of(run_info, 'registered')} in "
         f"{classes}, on a grid of {grid_of(run_info)}; {counted(cohort_model.n_voxels, 'voxel')} were modelled."
     )
     if run_info.kind.phantoms:
@@ -138,6 +147,10 @@ def _model(cohort_model: CohortModel) -> Iterator[str]:
 def _drawing(run_info: RunInfo) -> Iterator[str]:
     classes = f" ({by_class(run_info.counts.items())})" if len(run_info.counts) > 1 else ""
     subjects = counted(sum(run_info.counts.values()), "synthetic subject")
+    if run_info.headcounts:
+        drawn = run_info.headcounts.synthetic
+        subjects += f" with {counted(drawn.n_scans, f'{run_info.tracer} scan'.strip())}"
+        classes = f" ({scans_by_class(drawn)})" if len(drawn.scans) > 1 else ""
     yield f"The model gave {subjects}{classes}, with seed {run_info.seed}."
     yield run_info.cohort_model.values_sentence
 

@@ -8,6 +8,7 @@ from bids_brainsim.evaluation.results import Evaluation
 from bids_brainsim.io.bids.image_type import ImageType
 from bids_brainsim.io.nifti.grid import Grid
 from bids_brainsim.models.fitted import CohortModel
+from bids_brainsim.report.headcount import Headcounts
 
 
 @dataclass(frozen=True, eq=False)
@@ -15,7 +16,8 @@ class RunInfo:
     """`notes` are further sentences on how the subjects were drawn. Without `report_maps` there is no report.
 
     Each (voxels,) map of `report_maps` is the volume `cohort_model.geometry.volume(values).T` on `grid`. With
-    several tracers, this describes the first, and `further` the others.
+    several tracers, this describes the first, and `further` the others. There are `headcounts` if people have visits
+    or several tracers.
     """
 
     name: str
@@ -30,6 +32,7 @@ class RunInfo:
     study_gaps: tuple[str, ...] = ()
     tracer: str = ""
     has_visits: bool = False
+    headcounts: Headcounts | None = None
     further: "tuple[RunInfo, ...]" = ()
 
     @property

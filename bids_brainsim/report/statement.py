@@ -14,9 +14,9 @@ from bids_brainsim.report.wording import (
     NOBODY_TO_PROTECT,
     SOFTWARE,
     cards_of,
-    counted,
     escaped,
     images_of,
+    subjects_of,
 )
 
 # The Markdown paragraphs under each heading.
@@ -25,9 +25,9 @@ Sections = dict[str, list[str]]
 
 def statement(run_info: RunInfo) -> str:
     """The text of docs/privacy.md."""
-    subjects = counted(sum(run_info.counts.values()), "synthetic subject")
-    drawn = f"This dataset holds {subjects}, drawn by {SOFTWARE} from a statistical model of"
-    images, guarantee = escaped(images_of(run_info)), run_info.cohort_model.guarantee
+    drawn = f"This dataset holds {subjects_of(run_info)}, drawn by {SOFTWARE} from a statistical model of"
+    images = escaped(" and ".join(map(images_of, run_info.tracers)))
+    guarantee = run_info.cohort_model.guarantee
     if run_info.kind.phantoms:
         opening, sections = f"{drawn} phantom {images}. {FROM_PHANTOMS}", _of_phantoms(run_info)
     else:
@@ -186,7 +186,7 @@ def _measured_risk(evaluation: Evaluation) -> Iterator[str]:
 
 def _contents(run_info: RunInfo) -> Iterator[str]:
     yield "Images that follow each class's average, and the ways in which people vary. Every person adds to these."
-    yield "The names of the classes, and how many real scans each had."
+    yield f"The names of the classes, and how many real {'people and ' * bool(run_info.headcounts)}scans each had."
     if columns := run_info.cohort_model.columns:
         names = escaped(", ".join(column.name for column in columns))
         yield f"Covariates ({names}): how they are distributed in each class, and their effects on the images."

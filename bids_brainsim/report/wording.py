@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from bids_brainsim.evaluation.verdicts import OWN_TERMS, Card
 from bids_brainsim.io.bids.image_type import DEMO_APP
 from bids_brainsim.io.derivatives.dataset import APP
+from bids_brainsim.report.headcount import Headcount
 from bids_brainsim.report.run_info import RunInfo
 from bids_brainsim.version import __version__
 
@@ -42,6 +43,45 @@ def counted(number: int, noun: str) -> str:
 
 def by_class(counts: Iterable[tuple[str, int]]) -> str:
     return "; ".join(f"{name}: {count:,}" for name, count in counts)
+
+
+def people_in(number: int) -> str:
+    return "1 person" if number == 1 else f"{number:,} people"
+
+
+def scans_by_class(headcount: Headcount) -> str:
+    """Such as "AD: 30 scans of 12 people; NOR: 28 scans of 12 people"."""
+    return "; ".join(
+        f"{name}: {counted(n_scans, 'scan')} of {people_in(headcount.people[name])}" if n_scans else f"{name}: none"
+        for name, n_scans in headcount.scans.items()
+    )
+
+
+def subjects_of(run_info: RunInfo) -> str:
+    """Such as "40 synthetic subjects", with their scans if a person has several."""
+    subjects = counted(sum(run_info.counts.values()), "synthetic subject")
+    n_scans = sum(one.headcounts.synthetic.n_scans for one in run_info.tracers if one.headcounts)
+    return f"{subjects} with {counted(n_scans, 'scan')}" if n_scans else subjects
+
+
+def contents_of(run_info: RunInfo) -> str:
+    """What was written, for the terminal."""
+    if not run_info.headcounts:
+        return f"{sum(run_info.counts.values())} synthetic subjects: " + ", ".join(
+            f"{name} {count}" for name, count in run_info.counts.items()
+        )
+    lines = (
+        f"  {one.tracer}{' in ' * bool(one.tracer)}{scans_by_class(one.headcounts.synthetic)}"
+        for one in run_info.tracers
+        if one.headcounts
+    )
+    return "\n".join([f"{subjects_of(run_info)}:", *lines])
+
+
+def source_of(run_info: RunInfo, adjective: str) -> str:
+    """Such as "65 real FDG PET images of 26 people"."""
+    people = f" of {people_in(run_info.headcounts.real.n_people)}" if run_info.headcounts else ""
+    return f"{about(run_info)}{sum(run_info.cohort_model.class_sizes):,} {adjective} {images_of(run_info)}{people}"
 
 
 def source_word(run_info: RunInfo) -> str:
@@ -99,10 +139,18 @@ def summary_of(run_info: RunInfo) -> dict[str, str]:
     }
 
 
-def class_rows(run_info: RunInfo) -> list[tuple[str, int, str]]:
-    """Each class, its synthetic subjects and its real scans."""
-    real = run_info.cohort_model.sizes
-    return [
-        (name, run_info.counts.get(name, 0), f"{about(run_info)}{real.get(name, 0)}")
-        for name in {**real, **run_info.counts}
-    ]
+def class_table(run_info: RunInfo) -> list[list[str]]:
+    """A header, and each class's synthetic and real numbers. A last row counts each person once."""
+    source, real = source_word(run_info).capitalize(), run_info.cohort_model.sizes
+    if not run_info.headcounts:
+        rows = (
+            [name, str(run_info.counts.get(name, 0)), f"{about(run_info)}{real.get(name, 0)}"]
+            for name in {**real, **run_info.counts}
+        )
+        return [["Class", "Synthetic subjects", f"{source} scans modelled"], *rows]
+    cohorts = run_info.headcounts
+    table = [["Class", "Synthetic people", "Synthetic scans", f"{source} people", f"{source} scans"]]
+    table += [[name, *(str(n) for one in cohorts for n in (one.people[name], one.scans[name]))] for name in real]
+    if len(real) > 1:
+        table.append(["In all", *(str(n) for one in cohorts for n in (one.n_people, one.n_scans))])
+    return table

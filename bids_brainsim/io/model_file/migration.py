@@ -35,7 +35,7 @@ _CONSTANTS: dict[str, State] = {
         "source.ordered": False,
         "source.in_frame": False,
     },
-    "Conditioning": {"departures": None},
+    "Conditioning": {"departures": None, "within_people": []},
     "CovariateDistribution": {"class_weight": 10.0, "exclusions": [], "orderings": [], "attempts": 1},
     "Texture": {
         "patch_mm": 12.0,

@@ -19,13 +19,15 @@ from bids_brainsim.numerics.state import stored
 class Conditioning:
     """The common straight slopes are the `effects`, about each class's mean covariates, its `centres`.
 
-    `departures` holds any slopes by class, and curves.
+    `departures` holds any slopes by class, and curves. Those named in `within_people` act through the change between
+    visits, which a study models.
     """
 
     distribution: CovariateDistribution = stored("distribution")
     centres: Array = stored("centres", "classes regressors")
     effects: Array = stored("effects", "regressors voxels")
     departures: Departures | None = stored("departures", default=None)
+    within_people: tuple[str, ...] = stored("within_people", "within_people", default=())
 
     def dimensions(self) -> dict[str, int]:
         return {"regressors": sum(column.n_regressors for column in self.distribution.columns)}
@@ -33,7 +35,7 @@ class Conditioning:
     @property
     def without_effect(self) -> list[str]:
         """The covariates for which the scans gave no evidence."""
-        acting = self._names(self.effects) + self.by_class + self.curved
+        acting = self._names(self.effects) + self.by_class + self.curved + list(self.within_people)
         return [column.name for column in self.distribution.columns if column.name not in acting]
 
     @property

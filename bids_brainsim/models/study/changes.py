@@ -27,7 +27,7 @@ class Coding:
     the positions `varying` have moved since the first visit.
     """
 
-    n_classes: int = stored("n_classes")
+    arms_by_class: tuple[int, ...] = stored("arms_by_class", "classes")
     sessions: tuple[str, ...] = stored("sessions", "sessions")
     conditions: bool = stored("conditions")
     sessions_by_arm: bool = stored("sessions_by_arm")
@@ -35,8 +35,17 @@ class Coding:
     columns: tuple[Column, ...] = stored("columns", "varying", default=())
 
     @classmethod
-    def of(cls, n_classes: int, sessions: list[str], conditions: bool) -> Self:
-        return cls(n_classes, tuple(sessions), conditions, n_classes * (len(sessions) - 2) <= MOST_SESSION_TERMS)
+    def of(cls, arms_by_class: tuple[int, ...], sessions: list[str], conditions: bool) -> Self:
+        by_arm = len(arms_by_class) * (len(sessions) - 2) <= MOST_SESSION_TERMS
+        return cls(arms_by_class, tuple(sessions), conditions, by_arm)
+
+    @property
+    def n_classes(self) -> int:
+        return len(self.arms_by_class)
+
+    def arms(self, visits: Visits) -> Array:
+        """For each visit, the class that its person is counted under."""
+        return np.take(self.arms_by_class, visits.labels[visits.first])
 
     @property
     def without_covariates(self) -> Self:
@@ -50,7 +59,7 @@ class Coding:
         return np.array([self.sessions.index(one) if one in self.sessions else -1 for one in visits.sessions])
 
     def blocks(self, visits: Visits) -> list[Array]:
-        classes, arms = (np.eye(self.n_classes)[one] for one in (visits.labels, visits.arms(self.conditions)))
+        classes, arms = (np.eye(self.n_classes)[one] for one in (visits.labels, self.arms(visits)))
         sessions = 1.0 * (visits.sessions[:, None] == np.array(self.sessions))
         if self.sessions_by_arm:
             sessions = (arms[:, :, None] * sessions[:, None]).reshape(len(visits), -1)

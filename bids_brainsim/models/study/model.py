@@ -38,9 +38,14 @@ class TracerScans(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Tracer:
-    """Visits in one of its `skipped` sessions have no scan of it. Without `repeats`, a person has at most one."""
+    """Visits in one of its `skipped` sessions have no scan of it. Without `repeats`, a person has at most one.
+
+    `n_people` real people had it, and `people` of them in each class.
+    """
 
     name: str = stored("name")
+    n_people: int = stored("n_people")
+    people: tuple[int, ...] = stored("people", "classes")
     skipped: tuple[str, ...] = stored("skipped", "skipped")
     repeats: Repeats | None = stored("repeats")
     coupling: Coupling | None = stored("coupling")
@@ -68,7 +73,7 @@ class Study:
         """A sentence on each thing in the real visits that a tracer's synthetic scans lack."""
         tracer, follow_up = self.tracers[number], self.follow_up
         if follow_up and follow_up.schedule.renamed and not number:
-            yield "Too few people shared their sessions' labels, so sessions are numbered in order."
+            yield "Too few people had the same series of session labels, so sessions are numbered in order."
         scans = f"scans of {tracer.name}" if tracer.name else "scans"
         if follow_up and not tracer.repeats:
             yield f"Too few people had repeated {scans}, so no synthetic person has."
@@ -121,19 +126,22 @@ def fit_study(
         repeats = coupling = None
         if follow_up and change:
             repeats = Repeats.fit(models[number], change, one.training, visits, one.rows, follow_up.coding)
+            fitted[number] = _acting_within(fitted[number], change, visits, follow_up)
         if number in pairs:
             earlier, sides = pairs[number]
             coupling = Coupling.fit(earlier, [models[earlier], models[number]], sides, sources(earlier, number))
-        parts.append(Tracer(one.name, _skipped(one, visits, follow_up), repeats, coupling))
-    arms = visits.arms(bool(follow_up and follow_up.coding.conditions))[np.unique(visits.first)]
+        people = one.training.n_people, tuple(one.training.people_per_class.tolist())
+        parts.append(Tracer(one.name, *people, _skipped(one, visits, follow_up), repeats, coupling))
+    arms = (follow_up.coding.arms(visits) if follow_up else visits.labels)[np.unique(visits.first)]
     return Study(tuple(np.bincount(arms, minlength=len(first.classes)).tolist()), tuple(parts), follow_up), fitted
 
 
 def _follow_up(visits: Visits, years: Array | None, training: TrainingSet) -> tuple[FollowUp, Visits]:
     """Also the visits, with their elapsed times and under the schedule's labels."""
     visits, clock = with_time(visits, training.covariates, years)
-    schedule, visits = fit_schedule(visits, clock)
-    coding = Coding.of(len(training.classes), schedule.sessions, schedule.conditions)
+    arms_by_class = visits.arms_by_class(len(training.classes))
+    schedule, visits = fit_schedule(visits, clock, arms_by_class)
+    coding = Coding.of(arms_by_class, schedule.sessions, schedule.conditions)
     columns = training.covariates.columns if training.covariates else ()
     trajectories = Trajectories.fit(visits, columns, coding, clock)
     varying = tuple(index for index in trajectories.varying if index != clock)
@@ -150,6 +158,18 @@ def _from_first_visits(model: CohortModel, visits: Visits) -> CohortModel:
     table = CovariateTable(model.columns, visits.values[rows])
     distribution = CovariateDistribution.fit(table, model.classes, visits.labels[rows], visits.people[rows])
     return replace(model, conditioning=replace(model.conditioning, distribution=distribution))
+
+
+def _acting_within(model: CohortModel, changes: Changes, visits: Visits, follow_up: FollowUp) -> CohortModel:
+    """With the names of the covariates that a person's images change with."""
+    if not model.conditioning:
+        return model
+    coding, clock = follow_up.coding, follow_up.schedule.clock
+    ends = np.cumsum([block.shape[1] for block in coding.blocks(visits)])
+    time, _, _, *moved = (block.any() for block in np.split(changes.loadings, ends[:-1]))
+    acting = [index for index, acts in zip((clock, *coding.varying), (time, *moved), strict=True) if acts]
+    names = tuple(model.columns[index].name for index in acting if index >= 0)
+    return replace(model, conditioning=replace(model.conditioning, within_people=names))
 
 
 def _has_repeats(tracer: TracerScans, visits: Visits, coding: Coding) -> bool:

@@ -95,7 +95,7 @@ class PersonDrawer:
         latents = [Latent(one, model.variables(one, own.normals[None])[0] + own.moved, own.rough) for one in clusters]
         if repeats and follow_up and rows:
             mixing = repeats.mixing(follow_up.coding.kinds(visits)[rows])
-            wander = repeats.wander.draw(visits.arms(conditions)[0], visits.elapsed[rows], rng, mixing)
+            wander = repeats.wander.draw(follow_up.coding.arms(visits)[0], visits.elapsed[rows], rng, mixing)
             variables = [
                 _at_visit(model, repeats, one, own.normals, moved, rng)
                 for one, moved in zip(latents, wander, strict=True)

@@ -56,7 +56,7 @@ class Repeats:
     ) -> Self:
         """`training` has the scans as they were read, and `rows` are their visits."""
         scans, n_axes, rng = training.scans, len(model.axes), np.random.default_rng(0)
-        regressors, arms = coding.regressors(visits)[rows], visits.arms(coding.conditions)[rows]
+        regressors, arms = coding.regressors(visits)[rows], coding.arms(visits)[rows]
         design = np.hstack([training.indicators, *(regressors @ step for step in coding.steps(visits, rows))])
         scores = scans.project(model.axes, model.mean)
         wander = Wander.fit(scores, training.people, visits.elapsed[rows], arms, design, coding.n_classes)

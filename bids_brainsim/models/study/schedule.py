@@ -78,12 +78,12 @@ class Schedule:
         )
 
 
-def fit_schedule(visits: Visits, clock: int) -> tuple[Schedule, Visits]:
+def fit_schedule(visits: Visits, clock: int, arms_by_class: tuple[int, ...]) -> tuple[Schedule, Visits]:
     """Also the visits, under the labels that the schedule uses."""
     renamed = _shared_share(visits) < 0.5
     visits = visits.numbered() if renamed else visits
     conditions, patterns = visits.are_conditions, _patterns(visits)
-    arms = visits.arms(conditions)[np.unique(visits.first)].tolist()
+    arms = [arms_by_class[labels[0]] for _, labels in patterns]
     shown = _shown(patterns)
     courses = []
     for arm in sorted(set(arms)):
@@ -131,7 +131,11 @@ def _weights(
     """An arm's patterns. Those of its people whom too few others match are spread as the whole cohort's are."""
     weights = {shown: float(count) for shown, count in Counter(own).items() if shown and count >= FEWEST_PEOPLE}
     unchanging = Counter(shown[0][0] for shown in everyone if shown and len(set(shown[0][1])) == 1)
-    usual = {((sessions, (arm,) * len(sessions)), False): float(count) for sessions, count in unchanging.items()}
+    usual = {
+        ((sessions, (arm,) * len(sessions)), False): float(count)
+        for sessions, count in unchanging.items()
+        if count >= FEWEST_PEOPLE
+    }
     if not (weights or usual):
         first = Counter(shown[0][0][0] for shown in everyone if shown).most_common(1)
         usual = {(((first[0][0] if first else "1",), (arm,)), False): 1.0}

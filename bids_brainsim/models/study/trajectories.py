@@ -17,11 +17,15 @@ from bids_brainsim.numerics.statistics import count_people, residual, span_of
 
 @dataclass(frozen=True, eq=False)
 class Number:
-    """A numeric `column` follows the `trend`, a coefficient for each regressor of a visit, and wanders about it."""
+    """A numeric `column` follows the `trend`, a coefficient for each regressor of a visit, and wanders about it.
+
+    It is `rising` if no real person's ever fell, as with age in whole years.
+    """
 
     column: int = stored("column")
     trend: Array = stored("trend", "regressors")
     wander: Wander = stored("wander")
+    rising: bool = stored("rising")
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,16 +80,17 @@ class Trajectories:
         values = np.tile(first, (len(visits), 1))
         if self.clock >= 0 and not np.isnan(first[self.clock]):
             column = columns[self.clock]
-            start = (
-                first[self.clock]
-                if given
-                else max(min(first[self.clock], column.high - visits.elapsed[-1]), column.low)
-            )
-            values[:, self.clock] = times = _nearest(column, start + visits.elapsed)
+            start = column.low if given else max(min(first[self.clock], column.high - visits.elapsed[-1]), column.low)
+            times = _nearest(column, start + visits.elapsed)
+            if given:
+                # Time passes even for someone who starts at the end of the real range.
+                times = np.round(first[self.clock] + times - times[0], column.decimals)
+            values[:, self.clock] = times
             visits = replace(visits, elapsed=times - times[0])
-        regressors, arm = coding.without_covariates.regressors(visits), visits.arms(coding.conditions)[0]
+        regressors, arm = coding.without_covariates.regressors(visits), coding.arms(visits)[0]
         for one in self.numbers:
             course = regressors @ one.trend + one.wander.draw(arm, visits.elapsed, rng)[:, 0]
+            course = np.maximum.accumulate(course) if one.rising else course
             values[:, one.column] = _nearest(columns[one.column], first[one.column] + course - course[0])
         for category in self.categories:
             level = -1
@@ -106,8 +111,9 @@ def _number(visits: Visits, rows: Array, index: int, coding: Coding) -> Number:
     terms = np.hstack([np.empty((regressors.shape[1], 0)), *replace(coding, conditions=False).steps(visits, rows)])
     within = residual(regressors @ terms, span_of(person_means(people).T))
     trend = terms @ np.linalg.lstsq(within, values, rcond=1e-8)[0]
-    course = (people, visits.elapsed[rows], visits.arms(coding.conditions)[rows], regressors @ terms)
-    return Number(index, trend, Wander.fit(values[:, None], *course, coding.n_classes))
+    course = (people, visits.elapsed[rows], coding.arms(visits)[rows], regressors @ terms)
+    rising = bool((np.diff(values)[np.diff(people) == 0] >= 0).all())
+    return Number(index, trend, Wander.fit(values[:, None], *course, coding.n_classes), rising)
 
 
 def _chances(visits: Visits, index: int, n_levels: int, coding: Coding) -> Array:

@@ -66,11 +66,16 @@ class Visits:
         """Whether most people are scanned in several classes, as under conditions, and not a few, as on converting."""
         return bool(np.mean([np.ptp(self.labels[rows]) > 0 for rows in self.rows_by_person]) > 0.5)
 
-    def arms(self, conditions: bool) -> Array:
-        """For each visit, the class that its person counts under: their first, or the lowest of their conditions."""
-        if not conditions:
-            return self.labels[self.first]
-        return np.concatenate([np.full(len(rows), self.labels[rows].min()) for rows in self.rows_by_person])
+    def arms_by_class(self, n_classes: int) -> tuple[int, ...]:
+        """For each class, the one under which people who start in it are counted.
+
+        That is itself. But conditions that people pass between are one arm, named for the first of them.
+        """
+        arms = np.arange(n_classes)
+        for rows in self.rows_by_person if self.are_conditions else ():
+            joined = arms[self.labels[rows]]
+            arms[np.isin(arms, joined)] = joined.min()
+        return tuple(arms.tolist())
 
 
 def person_means(people: Array) -> Array:

@@ -11,8 +11,9 @@ from bids_brainsim.numerics.pca import symmetric_root
 from bids_brainsim.numerics.state import stored
 from bids_brainsim.numerics.statistics import residual, span_of
 
-# An arm with this many degrees of freedom has an equal say with the whole cohort.
-EQUAL_SAY = 2
+# An arm with fewer degrees of freedom borrows the rest from the whole cohort. Others borrow none, as patients may vary
+# many times as much as controls.
+ENOUGH_FREEDOM = 6
 # Rates are told from chance by third visits, of which it takes this many.
 FEWEST_THIRD_VISITS = 6
 
@@ -35,7 +36,8 @@ class Wander:
         rates, noise = np.zeros((2, n_arms, *pooled.shape))
         for arm in range(n_arms):
             own = arms == arm
-            total = (moved[own].T @ moved[own] + EQUAL_SAY * pooled) / (freedom[own].sum() + EQUAL_SAY)
+            borrowed = max(ENOUGH_FREEDOM - freedom[own].sum(), 0)
+            total = (moved[own].T @ moved[own] + borrowed * pooled) / (freedom[own].sum() + borrowed)
             drift = np.zeros_like(total)
             if third_visits.sum() >= FEWEST_THIRD_VISITS and time[own].any():
                 drift = what_is_left(total, off_line.T @ off_line / third_visits.sum())
