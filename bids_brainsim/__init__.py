@@ -18,8 +18,10 @@ if TYPE_CHECKING:
     from bids_brainsim.cohort import Cohort as Cohort
     from bids_brainsim.job import synthesize as synthesize
     from bids_brainsim.loading import load_cohort as load_cohort
+    from bids_brainsim.planning import power_curve as power_curve
     from bids_brainsim.publishing import write_derivatives as write_derivatives
     from bids_brainsim.publishing import write_report as write_report
+    from bids_brainsim.report.power import PowerCurve as PowerCurve
     from bids_brainsim.simulator import BrainSimulator as BrainSimulator
 
 # Imported on first use, so that the command line starts quickly.
@@ -27,10 +29,12 @@ _MODULES = {
     "Augmenter": "augment",
     "BrainSimulator": "simulator",
     "Cohort": "cohort",
+    "PowerCurve": "report.power",
     "SyntheticBatches": "augment",
     "audit": "auditing",
     "evaluate": "auditing",
     "load_cohort": "loading",
+    "power_curve": "planning",
     "synthesize": "job",
     "write_derivatives": "publishing",
     "write_report": "publishing",

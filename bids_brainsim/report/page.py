@@ -75,15 +75,20 @@ def rows_by_topic(evaluation: Evaluation) -> dict[str, list[Row]]:
     return topics
 
 
-def page(run_info: RunInfo, internal: bool) -> str:
-    """Only an `internal` page is given the real maps. Further tracers follow the first."""
-    environment = Environment(
+def templates() -> Environment:
+    """They escape every value, so that users' text stays text."""
+    return Environment(
         loader=PackageLoader("bids_brainsim.report"),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
+
+
+def page(run_info: RunInfo, internal: bool) -> str:
+    """Only an `internal` page is given the real maps. Further tracers follow the first."""
+    environment = templates()
     environment.filters |= {"scenario": charts.scenario, "counted": wording.counted}
     sections = environment.get_template("sections.html")
     parts = [
