@@ -168,8 +168,8 @@ class PowerCurve:
         if self.mean > self.sd:
             difference, sd = f"{100 * self.difference / self.mean:+.1f}%", f"{100 * self.sd / self.mean:.1f}%"
         return (
-            f"The mean of the region ({counted(self.n_voxels, 'voxel')}) differs by {difference}, and its SD between "
-            f"people is {sd}: Cohen's d is {self.regional.effect_size:.2f}."
+            f"The region's mean ({counted(self.n_voxels, 'voxel')}) differs by {difference}, with an SD between "
+            f"people of {sd} (d = {self.regional.effect_size:.2f})."
         )
 
     def _verdict(self, name: str, test: Power) -> str:
