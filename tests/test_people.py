@@ -63,7 +63,8 @@ def volumes_of(cohort, rows=None):
 
 def paired(cohort, label, before, after, regions=REGIONS):
     """(people, regions) means at two sessions."""
-    values = np.stack([volumes_of(cohort)[:, region].mean(1) for region in regions], 1)
+    volumes = volumes_of(cohort)
+    values = np.stack([volumes[:, region].mean(1) for region in regions], 1)
     table = pd.DataFrame(values, pd.MultiIndex.from_arrays([cohort.sessions, cohort.groups]))
     table = table[cohort.labels == label] if label else table
     return [one.to_numpy() for one in table.loc[before].align(table.loc[after], "inner")]
@@ -210,6 +211,26 @@ def test_someone_who_missed_a_condition_starts_no_group_of_their_own():
     (counts,) = headcounts(BrainSimulator().fit(cohort_of(scans, table)).people_sampler(Order(10)))
     assert counts.synthetic == (10, dict.fromkeys("abc", 10), dict.fromkeys("abc", 10))
     assert counts.real == (8, {"a": 7, "b": 8, "c": 8}, {"a": 7, "b": 8, "c": 8})
+
+
+def test_people_respond_to_a_condition_in_their_own_measure():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"person": np.repeat(range(12), 2), "group": list("ab") * 12, "session": list("12") * 12})
+    blocked = np.outer(rng.normal(0.15, 0.05, 12), [0, 1]).ravel()
+    own = np.repeat([0.08 * field(rng) for _ in range(12)], 2, 0)
+    scans = UPTAKE * np.exp(own + [0.015 * field(rng) - share * SPOT for share in blocked])
+    cohort = cohort_of(np.float32(scans), table)
+    sample = BrainSimulator(random_state=0).fit(cohort).sample(100)
+    real, fake = (np.diff(paired(one, None, "1", "2", [HOT]), axis=0) for one in (cohort, sample))
+    assert (fake.mean(), fake.std()) == pytest.approx((real.mean(), real.std(ddof=1)), rel=0.25)
+
+
+def test_an_unclear_change_is_called_so(fitted):
+    study = fitted[1].study_
+    assert not list(study.dropped(0))
+    (tracer,) = study.tracers
+    unclear = replace(tracer.repeats, changes=replace(tracer.repeats.changes, evidence=1.2))
+    assert "do not clearly change" in next(replace(study, tracers=(replace(tracer, repeats=unclear),)).dropped(0))
 
 
 def test_counterbalanced_conditions_of_signed_maps():

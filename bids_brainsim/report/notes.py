@@ -26,7 +26,10 @@ def _sentences(sampler: Sampler, study: Study | None, from_saved: bool) -> Itera
         )
     if study and len(study.tracers) > 1:
         names = listing(tracer.name for tracer in study.tracers)
-        yield f"Subjects have scans of {names}, linked by canonical correlation and by their texture, place by place."
+        yield (
+            f"Subjects have a scan of each tracer ({names}). As far as the real ones show, a person's scans are linked "
+            "by canonical correlation and by their texture, place by place."
+        )
     if columns:
         names = listing((column.name for column in columns), len(columns))
         yield f"Images were conditioned on covariates ({names}), whose effects were tested and denoised."

@@ -96,12 +96,14 @@ class Coding:
 class Changes:
     """A visit's regressors times the (regressors, maps) `loadings` weigh the (maps, voxels) `maps`.
 
-    `centres` is (classes, maps): each class's mean weights, which the model's class means hold already.
+    `centres` is (classes, maps): each class's mean weights, which the model's class means hold already. `evidence`
+    is the z score of the clearest change.
     """
 
     loadings: Array = stored("loadings", "regressors maps")
     centres: Array = stored("centres", "classes maps")
     maps: Array = stored("maps", "maps voxels")
+    evidence: float = stored("evidence")
 
 
 def fit_changes(training: TrainingSet, visits: Visits, rows: Array, coding: Coding) -> tuple[Changes, TrainingSet]:
@@ -112,20 +114,29 @@ def fit_changes(training: TrainingSet, visits: Visits, rows: Array, coding: Codi
     regressors, estimate = coding.regressors(visits)[rows], EffectEstimator(training)
     nuisance = np.hstack([person_means(training.people).T, training.indicators * coding.conditions])
     loadings, maps = [np.empty((regressors.shape[1], 0))], [np.empty((0, training.scans.n_voxels), np.float32)]
+    # People respond to a condition in their own measure, just as they change at their own rates.
+    responses = maps[0]
+    if coding.conditions:
+        responses = estimate(training.indicators[:, 1:], person_means(training.people).T, of_classes=True).maps
+    evidence = 0.0
     for number, step in enumerate(coding.steps(visits, rows)):
         design = residual(regressors @ step, span_of(nuisance))
         effects = estimate(design, nuisance, of_classes=not number)
-        found = effects.maps.any(1)
+        found, evidence = effects.maps.any(1), effects.evidence.max(initial=evidence)
         loadings.append(step @ np.linalg.pinv(design, rcond=1e-8) @ effects.contrasts[:, found])
         maps.append(effects.maps[found] * (training.scans.sd > 0))
         nuisance = np.hstack([nuisance, design])
     weights = regressors @ np.hstack(loadings)
-    changes = Changes(np.hstack(loadings), mean_weights(training.labels, coding.n_classes) @ weights, np.vstack(maps))
-    if not len(changes.maps):
+    centres = mean_weights(training.labels, coding.n_classes) @ weights
+    changes = Changes(np.hstack(loadings), centres, np.vstack(maps), round(float(evidence), 1))
+    if len(changes.maps):
+        centred = (weights - centres[training.labels]).astype(np.float32)
+        scans = training.scans.adjusted(lambda block, some, voxels: block - centred[some] @ changes.maps[:, voxels])
+        training = replace(training, scans=scans)
+    patterns = np.vstack([responses[responses.any(1)], changes.maps])
+    if not len(patterns):
         return changes, training
-    centred = (weights - changes.centres[training.labels]).astype(np.float32)
-    scans = training.scans.adjusted(lambda block, some, voxels: block - centred[some] @ changes.maps[:, voxels])
     # A map is the effect of a contrast of unit length, so the longest explain most. Disease often favours a side.
-    leading = changes.maps[np.argsort(-np.linalg.norm(changes.maps, axis=1))[:N_PATTERNS]]
+    leading = patterns[np.argsort(-np.linalg.norm(patterns, axis=1))[:N_PATTERNS]]
     sided = leading[:1] * np.tanh(estimate.midline.distances() / np.float32(MIDLINE_MM))
-    return changes, replace(training, scans=scans).with_patterns(np.vstack([leading, sided]))
+    return changes, training.with_patterns(np.vstack([leading, sided]))

@@ -165,5 +165,6 @@ def _local(models: list[CalibratedModel], sides: list[Paired], sources: Array) -
 
     pairs = zip(*(side.training.scans.combine(mixes @ side.departures) for side in sides), strict=True)
     found = np.array(list(thread_map(compare, pairs, sides[0].training.scans.threads)))
-    mean = found.mean(0).clip(-1, 1)
+    # Rounded, as the last digits depend on the number of threads.
+    mean = found.mean(0).clip(-1, 1).round(3)
     return mean * (np.abs(mean) > CLEAR_Z * found.std(0, ddof=1) / np.sqrt(len(found)))
