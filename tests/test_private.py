@@ -153,7 +153,7 @@ def test_a_swamped_cohort_is_refused_with_an_epsilon_that_works(study, tmp_path)
 
 def test_values_beyond_every_radius_are_refused(study):
     with pytest.raises(BrainSimError, match="rescale"):
-        BrainSimulator(epsilon=20, template=study[1][-1]).fit(as_images(volumes(LABELS) * np.float32(1e-18)), LABELS)
+        BrainSimulator(epsilon=90, template=study[1][-1]).fit(as_images(volumes(LABELS) * np.float32(1e-18)), LABELS)
 
 
 def test_the_gate_follows_the_bound(study, tmp_path):
