@@ -152,6 +152,13 @@ def test_repeated_scans_count_as_one_person(cohort):
     assert power_curve(study, **PLANTED, **QUICK).n_people == (N,)
 
 
+def test_conditions_within_a_person_are_refused(cohort):
+    sessions = np.r_[np.tile(["1", "2"], N // 2), np.tile(["2", "1"], N // 2)]
+    crossover = replace(cohort, groups=np.tile(np.arange(N), 2), sessions=sessions)
+    with pytest.raises(BrainSimError, match="conditions within a person"):
+        power_curve(fit(crossover, "calibrated"), **FITTED)
+
+
 @pytest.mark.parametrize("model", ["calibrated", "mvn", "kde", "gaussian"])
 def test_a_loaded_model_gives_the_same_curve(cohort, model, tmp_path):
     simulator = BrainSimulator(model, 3, random_state=1, n_jobs=1).fit(cohort)

@@ -184,7 +184,7 @@ class PowerCurve:
         if self.n_people is None:
             return [
                 "There is no interval, as a private model's class sizes and SDs carry privacy noise. These sizes may "
-                "be off severalfold. The data's owner can get sound ones by passing the real cohort."
+                "be off twofold or more. The data's owner can get sound ones by passing the real cohort."
             ]
         pilot = " and ".join(f"{count:,} {name}" for count, name in zip(self.n_people, self._names, strict=True))
         doubt = "the SD" if self.percent is not None else "the difference and the SD"
@@ -193,11 +193,11 @@ class PowerCurve:
             "More synthetic subjects would not narrow them."
         ]
         if self.percent is None and self.regional.effect_interval and not self.regional.effect_interval[0]:
-            sentences.append("The pilot does not rule out that the classes are alike in this region.")
+            sentences.append("The classes may be alike in this region.")
         if not self.from_scans:
-            sentences.append("The figures are the model's; pass the real cohort, if you have it, to use its own.")
+            sentences.append("The intervals leave out the model's own error: pass the real cohort, if you have it.")
         elif self.private:
-            sentences.append("They come from the real scans, so the privacy guarantee does not cover them.")
+            sentences.append("The figures come from the real scans, so the privacy guarantee does not cover them.")
         return sentences
 
 
