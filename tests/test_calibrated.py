@@ -166,7 +166,7 @@ def test_copulas_keep_each_classs_covariance_and_shape():
 def test_scans_that_are_identical_within_classes_give_no_nan():
     labels = np.arange(12) % 2
     simulator = fitted(fields(2)[labels], labels)
-    simulator.guard_ = None
+    simulator.tracers_ = (simulator.tracers_[0]._replace(guard=None),)
     assert np.isfinite(simulator.sample(2).images).all()
 
 

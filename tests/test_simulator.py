@@ -141,5 +141,5 @@ def test_near_copies_are_never_drawn():
     between_people = np.linalg.norm(data[:, None] - data, axis=2) + np.diag([np.inf] * 4)
     simulator = fitted("mvn", data, None, "all")
     assert closest(simulator) >= 0.33 * np.median(between_people.min(1))
-    simulator.guard_ = None
+    simulator.tracers_ = (simulator.tracers_[0]._replace(guard=None),)
     assert closest(simulator) < 0.2 * np.median(between_people.min(1))
