@@ -11,7 +11,6 @@ from typing import Any
 from threadpoolctl import threadpool_limits
 
 from bids_brainsim.auditing import audit
-from bids_brainsim.cohort import ScanFormat
 from bids_brainsim.docstrings import fill_doc
 from bids_brainsim.errors import DataError, UsageError
 from bids_brainsim.evaluation.regional.regions import Atlas
@@ -27,6 +26,7 @@ from bids_brainsim.ordering import lesions_for, request_for
 from bids_brainsim.progress import log
 from bids_brainsim.publishing import DatasetWriter, SyntheticDataset, claimed, write_internal_report
 from bids_brainsim.resources import available_cpus
+from bids_brainsim.scan_format import ScanFormat
 from bids_brainsim.settings import Effect, Lesion, Order, Settings, StrPath
 from bids_brainsim.simulator import BrainSimulator, seed_from
 

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from bids_brainsim.arrays import Array
-from bids_brainsim.cohort import ScanFormat
 from bids_brainsim.errors import DataError, UsageError, listing
 from bids_brainsim.io.bids.covariates import design_cells
 from bids_brainsim.io.bids.records import SESSION, SUBJECT, TIME
@@ -21,6 +20,7 @@ from bids_brainsim.models.study.model import FollowUp
 from bids_brainsim.models.study.visits import DATES, YEAR, Visits
 from bids_brainsim.sampling.lesions import Contrast, LesionPlan
 from bids_brainsim.sampling.request import Design, PlantedEffect, Request, require_classes
+from bids_brainsim.scan_format import ScanFormat
 from bids_brainsim.settings import Order
 
 

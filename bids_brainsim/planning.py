@@ -10,7 +10,7 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from bids_brainsim.arrays import Array
-from bids_brainsim.cohort import Cohort, ScanFormat, cohort_parts
+from bids_brainsim.cohort import Cohort, cohort_parts
 from bids_brainsim.docstrings import fill_doc
 from bids_brainsim.errors import DataError, UsageError, listing
 from bids_brainsim.evaluation.power.curves import Power
@@ -21,6 +21,7 @@ from bids_brainsim.io.nifti.sources import read_mask
 from bids_brainsim.models.training import FEWEST_PEOPLE
 from bids_brainsim.private_fit import owners_data
 from bids_brainsim.report.power import PowerCurve
+from bids_brainsim.scan_format import ScanFormat
 from bids_brainsim.settings import Order
 from bids_brainsim.simulator import BrainSimulator, seed_from
 
@@ -237,9 +238,10 @@ def _marked(source: Any, scan_format: ScanFormat, name: str) -> Array:
 
 
 def _pilot_sizes(simulator: BrainSimulator, number: int, names: Sequence[str]) -> tuple[int, ...]:
-    """A study counts people, of whom not all may have had this tracer."""
-    scans = simulator.tracers_[number].saved.cohort_model.sizes
-    return tuple(min(simulator.sizes[name], scans[name]) for name in names)
+    """The people who had this tracer. With visits, each counts under the class of their first."""
+    model = simulator.tracers_[number].saved.cohort_model
+    people = dict(zip(model.classes, model.class_people, strict=True))
+    return tuple(min(simulator.sizes[name], people[name]) for name in names)
 
 
 def _real_scans(

@@ -10,7 +10,7 @@ import numpy as np
 
 from bids_brainsim.arrays import Array
 from bids_brainsim.budget import StoragePlan
-from bids_brainsim.cohort import CohortData, LoadedVolume, ScanFormat, with_covariates
+from bids_brainsim.cohort import CohortData, LoadedVolume, with_covariates
 from bids_brainsim.errors import BrainSimError
 from bids_brainsim.io.bids.selection import Selection
 from bids_brainsim.io.nifti.intensity import normalized
@@ -21,6 +21,7 @@ from bids_brainsim.io.work_folder import FolderStore, Store, content_digest, key
 from bids_brainsim.parallel import thread_map
 from bids_brainsim.progress import log, track
 from bids_brainsim.sampling.guard import spread_sample
+from bids_brainsim.scan_format import ScanFormat
 from bids_brainsim.screening.sample import Sample
 from bids_brainsim.screening.verdicts import Kept, Verdicts
 from bids_brainsim.tidying import Intensities, Tidier, refuse_labels

@@ -9,14 +9,7 @@ from typing import Any
 import numpy as np
 
 from bids_brainsim.arrays import Array
-from bids_brainsim.cohort import (
-    Cohort,
-    CohortData,
-    LoadedVolume,
-    ScanFormat,
-    as_collection,
-    read_images,
-)
+from bids_brainsim.cohort import Cohort, CohortData, LoadedVolume, as_collection
 from bids_brainsim.errors import DataError, UsageError
 from bids_brainsim.io.bids.image_type import ImageType
 from bids_brainsim.io.derivatives.space import is_adult_mni
@@ -35,6 +28,7 @@ from bids_brainsim.models.training import TrainingSet
 from bids_brainsim.numerics.geometry import Geometry
 from bids_brainsim.progress import log
 from bids_brainsim.roster import labels_and_people
+from bids_brainsim.scan_format import ScanFormat, read_images
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,7 +12,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from bids_brainsim.arrays import Array
-from bids_brainsim.cohort import Cohort, ScanFormat, cohort_parts
+from bids_brainsim.cohort import Cohort, cohort_parts
 from bids_brainsim.docstrings import fill_doc
 from bids_brainsim.errors import UsageError
 from bids_brainsim.evaluation.maps import ReportMaps
@@ -33,6 +33,7 @@ from bids_brainsim.sampling.guard import CopyGuard
 from bids_brainsim.sampling.lesions import MEASURES, Placed
 from bids_brainsim.sampling.people import PeopleSampler, Person
 from bids_brainsim.sampling.sampler import Sampler
+from bids_brainsim.scan_format import ScanFormat
 from bids_brainsim.settings import Effect, Lesion, Order, StrPath, build
 from bids_brainsim.study_fit import fit_people
 

@@ -146,6 +146,7 @@ def test_repeated_scans_count_as_one_person(cohort):
     twice = Cohort(np.vstack([cohort.images, rescans]), np.tile(LABELS, 2), np.tile(np.arange(2 * N), 2))
     once = power_curve(fit(cohort), **PLANTED, cohort=cohort, **QUICK)
     assert str(power_curve(fit(twice), **PLANTED, cohort=twice, **QUICK)) == str(once)
+    assert power_curve(fit(twice), **PLANTED, **QUICK).n_people == (N,)
     visits = replace(twice, sessions=np.repeat(["1", "2"], 2 * N))
     study = fit(visits, "calibrated")
     assert str(power_curve(study, **PLANTED, cohort=visits, **QUICK)) == str(once)

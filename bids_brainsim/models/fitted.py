@@ -25,6 +25,7 @@ class CohortModel:
     config: ModelConfig = stored("options")
     classes: tuple[str, ...] = stored("classes", "classes")
     class_sizes: tuple[int, ...] = stored("class_sizes", "classes")
+    class_people: tuple[int, ...] = stored("class_people", "classes")
     geometry: Geometry = stored("geometry")
     nonnegative: bool = stored("nonnegative")
     lowest: float = stored("lowest")
@@ -116,5 +117,6 @@ def fit_cohort_model(training: TrainingSet, config: ModelConfig) -> CohortModel:
     """
     conditioning, adjusted = condition(training, training.covariates) if training.covariates else (None, training)
     model, choice = model_class(config.model).fit(adjusted, config, training)
-    cohort = (training.classes, tuple(training.class_sizes.tolist()), training.geometry, *training.value_range)
+    scans, people = tuple(training.class_sizes.tolist()), tuple(training.people_per_class.tolist())
+    cohort = (training.classes, scans, people, training.geometry, *training.value_range)
     return CohortModel(config, *cohort, model, choice, conditioning, training.screening)

@@ -77,6 +77,7 @@ def from_version_1(header: Mapping[str, Any], arrays: State) -> tuple[State, Sta
             state[key] = arrays[node["array"]] if isinstance(node, dict) else node
 
     add(header["population"], "")
+    state["class_people"] = state["class_sizes"]
     state |= {"screening.strays": 0, "screening.merged": 0, "screening.filled": 0, "screening.later": 0}
     state |= {"lowest": 0.0, "options.epsilon": None, "options.delta": None}
     if state["options.model"] == "calibrated":

@@ -86,7 +86,7 @@ def fit_private_model(survey: Survey, template: Template, declared: Declared, co
     model = model.keeping_variance(1) if fit.nonnegative else model
     sizes, choice = tuple(max(round(size), 1) for size in survey.sizes), ComponentChoice(len(axes), BY_CONSTRUCTION)
     values = (fit.nonnegative, 0.0)
-    return CohortModel(config, declared.classes, sizes, template.geometry, *values, model, choice, conditioning)
+    return CohortModel(config, declared.classes, sizes, sizes, template.geometry, *values, model, choice, conditioning)
 
 
 class _Fit:
