@@ -300,8 +300,8 @@ def _require_privacy(evaluation: Evaluation, highest: float | None) -> None:
         return
     found = evaluation.membership_auc
     remedy = (
-        "To share the images, fit with --epsilon in place of --max-membership-auc. To use them under the source's own "
-        "terms, leave --max-membership-auc out."
+        "To share the images, fit with --epsilon in place of --max-membership-auc; it models one tracer, without "
+        "visits. To use them under the source's own terms, leave --max-membership-auc out."
     )
     if found is None:
         raise DataError(

@@ -160,7 +160,8 @@ def _without_guarantee(run_info: RunInfo) -> Sections:
             "Use this dataset under the source's own terms: the consent, ethics approval and data-use agreement of "
             "the real scans. Give it only to those who may see them.",
             "For wider sharing, the data's owner can fit the model again with `--epsilon`, which limits what any "
-            "observer can learn about any one person. This page reports measurements, and is not legal advice.",
+            "observer can learn about any one person, for one tracer without visits. This page reports measurements, "
+            "and is not legal advice.",
         ],
     }
 

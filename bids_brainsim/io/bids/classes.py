@@ -27,9 +27,8 @@ def class_column(columns: Mapping[str, str], wanted: str | None, source: object)
     cause = (
         f"no column {wanted!r}" if wanted else "several possible class columns" if found else "no usual class column"
     )
-    raise UsageError(
-        f"{source} has {cause}. Pass --label-column with one of: {listing([*usable.values(), 'none'], 40)}."
-    )
+    choices = f"with one of: {listing([*usable.values(), 'none'], 40)}" if usable else "none, to model one class"
+    raise UsageError(f"{source} has {cause}. Pass --label-column {choices}.")
 
 
 def labelled(scans: list[Scan], column: str | None, query: Query) -> list[Scan]:
