@@ -34,7 +34,7 @@ def test_documents_and_saved_models_speak_of_phantoms(phantoms, tmp_path):
 
 
 def test_each_scan_of_a_private_fit_is_known_for_a_phantom(phantoms):
-    selection = select(Query(phantoms, classes=("NOR", "PD"), private=True))
+    (selection,) = select(Query(phantoms, classes=("NOR", "PD"), private=True))
     assert [scan.kind.phantoms for scan in selection.readable] == [True] * 10
 
 
@@ -48,4 +48,4 @@ def test_one_sign_of_a_real_scan_is_enough(phantoms, tmp_path, changed):
     else:
         content = json.loads((folder / changed).read_text())
         (folder / changed).write_text(json.dumps(content | {"Description": "A scan", "GeneratedBy": [{"Name": "SPM"}]}))
-    assert not select(Query(folder, label_column="none")).kind.phantoms
+    assert not select(Query(folder, label_column="none"))[0].kind.phantoms
