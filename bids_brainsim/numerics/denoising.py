@@ -119,7 +119,7 @@ class Denoiser:
             whitened = volume * volume * noise.weight
             gain = np.maximum(band.window.of_volume(whitened), np.float32(1e-20))
             np.divide(noise.expected, gain, out=gain)
-            gain *= np.float32(-shrinkage * variance)
+            gain *= np.float32(-min(shrinkage * variance, 1e15))  # A map of no size has noise beyond float32.
             gain += 1
             np.maximum(gain, np.float32(least / 8**number), out=gain)
             # A gain with a kink would draw thin lines, which no scanner does.
