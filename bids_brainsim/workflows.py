@@ -29,8 +29,8 @@ def init_brainsim_wf(
     """Build the workflow. It also takes every keyword of `bids_brainsim.synthesize`.
 
     ``inputnode`` has ``bids_dir`` and ``output_dir``, and the optional files ``labels``, ``mask``, ``reference_mask``,
-    ``design``, ``from_model``, ``atlas`` and ``template``. ``outputnode`` has ``output_dir``, ``participants_file``,
-    ``report_file``, ``model_file``, ``internal_report_file`` and ``summary``.
+    ``design``, ``from_model``, ``atlas``, ``template`` and ``lesion_map``. ``outputnode`` has ``output_dir``,
+    ``participants_file``, ``report_file``, ``model_file``, ``internal_report_file`` and ``summary``.
 
     Parameters
     ----------

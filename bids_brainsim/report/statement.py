@@ -79,7 +79,7 @@ def _with_guarantee(run_info: RunInfo, guarantee: Guarantee) -> Sections:
                 "The images' grid, the template, any mask or reference region, and the run's options.",
                 f"The names of the classes: {escaped(', '.join(model.classes))}.",
                 *([f"The covariates' declared ranges and levels: {escaped(covariates)}."] if covariates else []),
-                "Any design table, planted effect and description that the owner gave.",
+                "Any design table, planted effect, lesion map and description that the owner gave.",
             ),
             "The grid is the one that the scans were registered to, and the class column is named as in their table. "
             "The owner must confirm that nothing else here was derived from the cohort, such as a mask or a number of "
