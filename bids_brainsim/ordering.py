@@ -15,9 +15,10 @@ from bids_brainsim.io.bids.records import SESSION, SUBJECT, TIME
 from bids_brainsim.io.tables import ids
 from bids_brainsim.io.tables.data_frames import text_columns
 from bids_brainsim.io.tables.reading import clean
+from bids_brainsim.io.tables.visits import rows_by, years_of
 from bids_brainsim.models.covariates.columns import Column, split_type
 from bids_brainsim.models.study.model import FollowUp
-from bids_brainsim.models.study.visits import DATES, YEAR, Visits
+from bids_brainsim.models.study.visits import DATES, Visits
 from bids_brainsim.sampling.lesions import Contrast, LesionPlan
 from bids_brainsim.sampling.request import Design, PlantedEffect, Request, require_classes
 from bids_brainsim.scan_format import ScanFormat
@@ -95,11 +96,9 @@ def _design(
     if persons is None or not all(persons):
         raise DataError(f"The design ({places[0]}) lists sessions, so give each row a {SUBJECT}, to say whose it is.")
     sessions, dates = np.array([ids.bare(cell, "ses") for cell in cells.pop(SESSION)]), cells.pop(TIME, None)
-    by_visit, rows_of = Design.of(cells, places, class_column, classes, columns), dict[str, list[int]]()
-    for row, person in enumerate(persons):
-        rows_of.setdefault(person, []).append(row)
+    by_visit = Design.of(cells, places, class_column, classes, columns)
     labels, people = np.array([classes.index(name) for name in by_visit.names]), []
-    for rows in rows_of.values():
+    for rows in rows_by(persons).values():
         visits = Visits(
             np.zeros(len(rows), int), labels[rows], sessions[rows], np.zeros(len(rows)), by_visit.values[rows]
         )
@@ -119,7 +118,7 @@ def _timed(visits: Visits, dates: list[str] | None, follow_up: FollowUp, place: 
         times = visits.values[:, schedule.clock]
     elif schedule.clock == DATES and dates and all(dates):
         try:
-            times = (np.array(dates, "datetime64[s]") - np.datetime64(0, "s")) / YEAR
+            times = years_of(np.array(dates, "datetime64[s]"))
         except ValueError:
             raise DataError(f"{place}: this person's {TIME} is not a date. Write it as YYYY-MM-DD.") from None
     else:

@@ -25,6 +25,11 @@ ONE_CLASS = "all"
 HUMAN_RADIUS_MM = 62.0
 
 
+def scale_to_human(geometry: Geometry, weights: Array) -> float:
+    """How many times larger a human brain is than one with these (voxels,) weights."""
+    return round(HUMAN_RADIUS_MM / (geometry.radius_of_gyration(weights) or HUMAN_RADIUS_MM), 6)
+
+
 @dataclass(frozen=True)
 class Screening:
     """How many scans could not belong, how many ids were not new people, and how many scans had holes.
@@ -127,7 +132,7 @@ class TrainingSet:
     def scale(self) -> float:
         """How many times larger a human brain is than this one, by the spread of its uptake or else of its mask."""
         weights = np.maximum(self.scans.mean, 0) if self.nonnegative else np.ones(self.scans.n_voxels, np.float32)
-        return round(HUMAN_RADIUS_MM / (self.geometry.radius_of_gyration(weights) or HUMAN_RADIUS_MM), 6)
+        return scale_to_human(self.geometry, weights)
 
     @property
     def human_geometry(self) -> Geometry:

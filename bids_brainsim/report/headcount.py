@@ -34,6 +34,6 @@ def headcounts(sampler: PeopleSampler) -> list[Headcounts]:
         synthetic = Headcount(
             sum(map(bool, classes)), *({name: found[name] for name in model.classes} for found in (persons, scans))
         )
-        real = Headcount(tracer.n_people, dict(zip(model.classes, tracer.people, strict=True)), model.sizes)
+        real = Headcount(tracer.n_people, dict(zip(model.classes, model.class_people, strict=True)), model.sizes)
         counts.append(Headcounts(synthetic, real))
     return counts

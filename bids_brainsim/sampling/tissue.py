@@ -8,7 +8,7 @@ from scipy import ndimage
 
 from bids_brainsim.arrays import Array
 from bids_brainsim.models.fitted import CohortModel
-from bids_brainsim.models.training import HUMAN_RADIUS_MM
+from bids_brainsim.models.training import scale_to_human
 from bids_brainsim.numerics.dct import DCT, Blur
 from bids_brainsim.numerics.geometry import FWHM_PER_SD, Geometry
 from bids_brainsim.numerics.statistics import GLOBAL_CUTOFF
@@ -37,7 +37,7 @@ class Tissue:
         """From the model alone, so that a saved one gives the same."""
         model, geometry = cohort_model.model, cohort_model.geometry
         inside = _brain(model.mean, geometry) if cohort_model.nonnegative else np.ones(len(model.mean), bool)
-        scale = HUMAN_RADIUS_MM / (geometry.radius_of_gyration(inside.astype(np.float32)) or HUMAN_RADIUS_MM)
+        scale = scale_to_human(geometry, inside.astype(np.float32))
         spectrum = _Spectrum(geometry.scaled(scale), inside)
         pairs = (model.draw(np.zeros(2, int), np.random.default_rng(n).spawn(2), None) for n in range(N_DIFFERENCES))
         # Either shows too little blur where the other rules: noise in a featureless mean, or anatomy under much noise.

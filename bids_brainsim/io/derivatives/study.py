@@ -12,9 +12,10 @@ from bids_brainsim.arrays import Array
 from bids_brainsim.io.bids.records import SESSION, TIME
 from bids_brainsim.io.derivatives.dataset import Derivatives
 from bids_brainsim.io.files import write_json, write_tsv
+from bids_brainsim.io.tables.visits import YEAR
 from bids_brainsim.models.covariates.columns import CovariateTable, written
 from bids_brainsim.models.study.model import Study
-from bids_brainsim.models.study.visits import DATES, YEAR
+from bids_brainsim.models.study.visits import DATES
 from bids_brainsim.numerics.batches import Batch
 from bids_brainsim.sampling.people import PeopleSampler, Person
 

@@ -14,6 +14,7 @@ from bids_brainsim.models.private.curator import Record
 from bids_brainsim.models.private.survey import Survey
 from bids_brainsim.numerics.copula import N_QUANTILES, Z_LIMIT, Copula
 from bids_brainsim.numerics.pca import symmetric_root
+from bids_brainsim.numerics.statistics import beyond_noise
 
 # Here a number's declared range is -1 to 1. Classes are expected to differ by this SD, in means and in frequencies.
 CLASS_SPREAD = 0.3
@@ -101,7 +102,7 @@ def _moments(survey: Survey, columns: tuple[Column, ...], numeric: list[int], mi
     moments = noisy.values.reshape(len(numeric), -1)
     moments = (moments + moments.T) / 2
     sds = np.sqrt(np.maximum(moments.diagonal(), max(LEAST_SD**2, noisy.sd)))
-    correlations = moments * np.maximum(1 - (noisy.sd / moments) ** 2, 0) / np.outer(sds, sds)
+    correlations = beyond_noise(moments, noisy.sd) / np.outer(sds, sds)
     np.fill_diagonal(correlations, 1)
     variances, axes = np.linalg.eigh(correlations.clip(-1, 1))
     return axes * np.maximum(variances, LEAST_EIGENVALUE) @ axes.T * np.outer(sds, sds)

@@ -7,7 +7,7 @@ import numpy as np
 
 from bids_brainsim.arrays import Array
 from bids_brainsim.models.effects import STEP_MM
-from bids_brainsim.models.training import HUMAN_RADIUS_MM
+from bids_brainsim.models.training import scale_to_human
 from bids_brainsim.numerics.coarse import CoarseGrid, Midline
 from bids_brainsim.numerics.geometry import Geometry
 
@@ -32,8 +32,7 @@ class Template:
     @cached_property
     def scale(self) -> float:
         """How many times larger a human brain is than this one."""
-        radius = self.geometry.radius_of_gyration(self.core.astype(np.float32))
-        return round(HUMAN_RADIUS_MM / (radius or HUMAN_RADIUS_MM), 6)
+        return scale_to_human(self.geometry, self.core.astype(np.float32))
 
     @cached_property
     def human_geometry(self) -> Geometry:

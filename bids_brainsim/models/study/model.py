@@ -41,12 +41,11 @@ class TracerScans(NamedTuple):
 class Tracer:
     """Visits in one of its `skipped` sessions have no scan of it. Without `repeats`, a person has at most one.
 
-    `n_people` real people had it, and `people` of them in each class.
+    `n_people` real people had it.
     """
 
     name: str = stored("name")
     n_people: int = stored("n_people")
-    people: tuple[int, ...] = stored("people", "classes")
     skipped: tuple[str, ...] = stored("skipped", "skipped")
     repeats: Repeats | None = stored("repeats")
     coupling: Coupling | None = stored("coupling")
@@ -136,8 +135,7 @@ def fit_study(
         if number in pairs:
             earlier, sides = pairs[number]
             coupling = Coupling.fit(earlier, [models[earlier], models[number]], sides, sources(earlier, number))
-        people = one.training.n_people, tuple(one.training.people_per_class.tolist())
-        parts.append(Tracer(one.name, *people, _skipped(one, visits, follow_up), repeats, coupling))
+        parts.append(Tracer(one.name, one.training.n_people, _skipped(one, visits, follow_up), repeats, coupling))
     arms = (follow_up.coding.arms(visits) if follow_up else visits.labels)[np.unique(visits.first)]
     return Study(tuple(np.bincount(arms, minlength=len(first.classes)).tolist()), tuple(parts), follow_up), fitted
 

@@ -15,8 +15,6 @@ from bids_brainsim.numerics.matrix import mean_weights
 RISING = 0.95
 # Where time comes from, if not from a covariate: the scans' dates, or else their sessions' labels or order.
 DATES, LABELS = -1, -2
-# Dates count in years.
-YEAR = np.timedelta64(round(365.25 * 24 * 3600), "s")
 
 
 @dataclass(frozen=True, eq=False)
