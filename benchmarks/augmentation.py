@@ -1,6 +1,9 @@
-"""Does adding synthetic subjects to a training set help a classifier? Prints a Markdown table.
+"""Does adding synthetic subjects to a training set help a classifier? Prints the table in docs/augmentation.md.
 
-python benchmarks/augmentation.py [BIDS_DIR] [--pair CLASS CLASS ...] [--repeats N]
+python benchmarks/augmentation.py [BIDS_DIR] [--pair CLASS CLASS ...] [--repeats N] [--svm RBF]
+
+BIDS_DIR adds real maps, of at least 20 people who have a scan in both classes of a pair. The SVMs have C = 100, and
+nothing is tuned. The standard error is over training sets, and leaves out the choice of the test phantoms.
 """
 
 import argparse
@@ -22,6 +25,7 @@ from bids_brainsim.io.nifti.intensity import normalized
 SIZES = (10, 25, 100)
 MODELS = ("calibrated", "mvn")
 PHANTOMS = {"fdg": ("MCI", "NOR"), "dat": ("PD", "NOR")}
+NAMES = {"fdg": "FDG", "dat": "DaT"}
 VOXEL_MM = 6
 N_SYNTHETIC = 200
 N_TEST_PHANTOMS = 200
@@ -111,18 +115,17 @@ def compare(split: Split, seed: int) -> dict[str, list[float]]:
     return {name: [score[name] for score in scores] for name in scores[0]}
 
 
-def rows_for(task: str, splits: Iterable[Split]) -> Iterator[list[object]]:
+def rows_for(task: str, splits: Iterable[Split], classifier: str) -> Iterator[list[object]]:
     results = defaultdict(list)
     for seed, split in enumerate(splits):
-        for classifier, scores in compare(split, seed).items():
-            results[split.size, split.overlap, classifier].append(scores)
-    for (size, overlap, classifier), repeats in results.items():
+        results[split.size, split.overlap].append(compare(split, seed)[classifier])
+    for (size, overlap), repeats in results.items():
         scores = np.array(repeats)
         gains = scores[:, 1:] - scores[:, :1]
         # Nadeau and Bengio's correction, for repeats that share people.
         errors = gains.std(0, ddof=1) * np.sqrt(1 / len(gains) + overlap)
         cells = (f"{gain:+.1f} ± {error:.1f}" for gain, error in zip(gains.mean(0), errors, strict=True))
-        yield [task, size, classifier, f"{scores[:, 0].mean():.1f}", *cells]
+        yield [task, size, f"{scores[:, 0].mean():.1f}", *cells]
 
 
 def main() -> None:
@@ -130,14 +133,16 @@ def main() -> None:
     parser.add_argument("bids_dir", nargs="?", type=Path, help="real maps, with each person in both classes of a pair")
     parser.add_argument("--pair", nargs=2, action="append", default=[], metavar="CLASS")
     parser.add_argument("--repeats", type=int, default=10)
+    parser.add_argument("--svm", choices=["Linear", "RBF"], default="Linear")
     options = parser.parse_args()
     if bool(options.bids_dir) != bool(options.pair) or options.repeats < 2:
         parser.error("Give BIDS_DIR and --pair together, and at least 2 repeats.")
     tasks = {" v ".join(pair): real_splits(options.bids_dir, pair, options.repeats) for pair in options.pair}
     for tracer, pair in PHANTOMS.items():
-        tasks[f"`{tracer}` phantoms, {' v '.join(pair)}"] = phantom_splits(tracer, options.repeats)
-    header = ["Task", "People per class", "SVM", "Accuracy, %", *(f"Gain, `{model}`" for model in MODELS)]
-    for row in chain([header, ["---"] * len(header)], *map(rows_for, tasks, tasks.values())):
+        tasks[f"{NAMES[tracer]}, {pair[0]}"] = phantom_splits(tracer, options.repeats)
+    header = ["Task", "People a class", "Accuracy, %", *(f"Gain, `{model}`" for model in MODELS)]
+    print("| " + " | ".join(header) + " |\n" + "|---" * len(header) + "|")
+    for row in chain.from_iterable(rows_for(task, splits, options.svm) for task, splits in tasks.items()):
         print("|", " | ".join(map(str, row)), "|", flush=True)
 
 

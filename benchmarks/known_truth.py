@@ -1,4 +1,7 @@
-"""Recovery of a planted effect, and false positives in null cohorts, for each model on FDG phantoms."""
+"""Recovery of a planted effect, and false positives in null cohorts, for each model on FDG phantoms.
+
+Prints the table in docs/known-truth.md.
+"""
 
 import nibabel as nib
 import numpy as np

@@ -1,4 +1,6 @@
-"""Sample sizes from phantom pilots against the population's, which is measured on many real phantoms.
+"""Sample sizes from phantom pilots against the population's, which is measured on many others.
+
+Prints the table in docs/power.md.
 
 python benchmarks/power.py [SEED [MODEL]]
 """
@@ -17,15 +19,16 @@ from bids_brainsim.numerics.statistics import peak_mean
 SEED = int(sys.argv[1]) if len(sys.argv) > 1 else 7000
 MODEL = sys.argv[2] if len(sys.argv) > 2 else "calibrated"
 N_PILOTS, PER_CLASS, N_POPULATION, N_STUDIES, VOXEL_MM, PERCENT = 20, 20, 1500, 1000, 8, -5
+LARGEST_STUDY = 640
 # Centres and radii in millimetres. Alzheimer's disease affects the first two.
 BALLS = {
-    "Parietal, large": ((-44, -58, 38), 22),
-    "Precuneus, small": ((0, -54, 34), 10),
-    "Occipital, large": ((0, -82, 5), 22),
-    "Motor, small": ((40, -19, 52), 10),
+    "Parietal": ((-44, -58, 38), 22),
+    "Precuneus": ((0, -54, 34), 10),
+    "Motor": ((40, -19, 52), 10),
 }
+PLANTED = ("Parietal", "Precuneus")
 # The fitted effect is measured where it is moderate, and where there is little.
-FITTED = {"Parietal, large": ("NOR", "MCI"), "Motor, small": ("NOR", "MCI")}
+FITTED = {"Parietal": ("NOR", "MCI"), "Motor": ("NOR", "MCI")}
 
 
 def phantoms(per_class: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
@@ -61,7 +64,7 @@ def voxelwise_power(first: np.ndarray, second: np.ndarray, ball: np.ndarray, n: 
 
 
 def voxelwise_size(first: np.ndarray, second: np.ndarray, ball: np.ndarray, paired_rows: bool) -> float:
-    sizes = np.geomspace(10, 640, 19).round().astype(int)
+    sizes = np.geomspace(10, LARGEST_STUDY, 19).round().astype(int)
     powers = np.maximum.accumulate([voxelwise_power(first, second, ball, n, paired_rows) for n in sizes])
     return np.ceil(np.exp(np.interp(0.8, powers, np.log(sizes), right=np.inf)))
 
@@ -69,9 +72,7 @@ def voxelwise_size(first: np.ndarray, second: np.ndarray, ball: np.ndarray, pair
 def cells(tests: list, truth: float) -> str:
     covered = sum(test.size_interval[0] <= truth <= test.size_interval[1] for test in tests)
     median = np.median([test.size for test in tests])
-    return (
-        f"{median:.0f} ({median / truth - 1:+.0%}) | {covered}" if np.isfinite(truth) else f"{median:.0f} | {covered}"
-    )
+    return f"{median:,.0f} ({covered})"
 
 
 def report(title: str, options: dict, first: np.ndarray, second: np.ndarray, ball: np.ndarray) -> None:
@@ -84,7 +85,8 @@ def report(title: str, options: dict, first: np.ndarray, second: np.ndarray, bal
     ]
     for name, truth in truths.items():
         columns = (cells([getattr(one, name) for one in column], truth) for column in zip(*curves, strict=True))
-        print(f"| {title} | {name} | {truth:.0f} | {' | '.join(columns)} |", flush=True)
+        needed = f"{truth:.0f}" if np.isfinite(truth) else f"over {LARGEST_STUDY}"
+        print(f"| {title}, {name} | {needed} | {' | '.join(columns)} |", flush=True)
 
 
 logging.getLogger("bids_brainsim").setLevel(logging.ERROR)
@@ -98,10 +100,11 @@ controls = population[diagnoses == "NOR"]
 cohorts = [Cohort(*phantoms(PER_CLASS, SEED + 1 + number)) for number in range(N_PILOTS)]
 pilots = [(BrainSimulator(MODEL, mask=mask, random_state=n, n_jobs=1).fit(one), one) for n, one in enumerate(cohorts)]
 
-print("| Effect | Test | Population | With `cohort` | Covered | Model alone | Covered |\n" + "|---" * 7 + "|")
-for name, ball in balls.items():
+print("| Effect, test | True size | With `cohort` | Model alone |\n" + "|---" * 4 + "|")
+for name in PLANTED:
+    ball = balls[name]
     changed = controls * (1 + ball * np.float32(PERCENT / 100))
-    report(f"{name}, {PERCENT}%", {"null_from": "NOR", "effect": (ball, PERCENT)}, controls, changed, ball)
+    report(f"{name} {PERCENT}%", {"null_from": "NOR", "effect": (ball, PERCENT)}, controls, changed, ball)
 for name, classes in FITTED.items():
     first, second = (population[diagnoses == one] for one in classes)
-    report(f"{name}, {classes[1]}", {"classes": classes, "region": balls[name]}, first, second, balls[name])
+    report(f"{name} {classes[1]}", {"classes": classes, "region": balls[name]}, first, second, balls[name])

@@ -1,6 +1,7 @@
-"""Usefulness and measured risk against epsilon and cohort size, on FDG and DaT phantoms at 4 mm."""
+"""Usefulness and risk against epsilon and cohort size, on phantoms at 4 mm. Prints the tables in docs/privacy.md."""
 
 import logging
+import re
 
 import nibabel as nib
 import numpy as np
@@ -8,12 +9,17 @@ from sklearn.svm import SVC
 
 from bids_brainsim import BrainSimError, BrainSimulator, Cohort, evaluate
 from bids_brainsim.demo.cohort import draw_cohort
+from bids_brainsim.models.private.curator import rho_of
+from bids_brainsim.models.private.guarantee import Guarantee
+from bids_brainsim.models.private.survey import advice_for
 from bids_brainsim.numerics.statistics import peak_mean
 
 # The tracer, people in a class, and epsilon; None is the default model.
-RUNS = [("fdg", 20, None), ("fdg", 100, None), ("fdg", 20, 3), ("fdg", 20, 8), ("fdg", 50, 3), ("fdg", 50, 8)]
-RUNS += [("fdg", 100, 1), ("fdg", 100, 3), ("fdg", 100, 8), ("dat", 100, 3)]
+RUNS = [("fdg", 20, None), ("fdg", 100, None), ("fdg", 20, 8), ("fdg", 50, 3)]
+RUNS += [("fdg", 100, 1), ("fdg", 100, 3), ("dat", 100, 3)]
 PER_CLASS, N_DRAWN, N_FITS, CUBE = 200, 100, 3, 6
+NAMES = {"fdg": "FDG", "dat": "DaT"}
+EPSILONS, DELTA = (1, 3, 8), 1e-5
 
 
 def population(tracer):
@@ -55,14 +61,26 @@ def figures(scans, labels, affine, per_class, epsilon, seed):
     ]
 
 
+def print_choices():
+    """The guarantee's bound, rounded up, and the people that the app asks for when it refuses a cohort."""
+    print("| ε | Highest membership AUC | People in all | In each of two classes |\n" + "|---" * 4 + "|")
+    for epsilon in EPSILONS:
+        rho = rho_of(epsilon, DELTA)
+        people, each = re.search(r"about (\d+)\D+(\d+)", advice_for({"a": 3, "b": 3}, 6, rho, epsilon, DELTA)).groups()
+        bound = np.ceil(100 * Guarantee(epsilon, DELTA, rho).highest_auc) / 100
+        print(f"| {epsilon} | {bound:.2f} | {people} | {each} |")
+    print(flush=True)
+
+
 logging.disable(logging.WARNING)
+print_choices()
 populations = {tracer: population(tracer) for tracer in dict.fromkeys(run[0] for run in RUNS)}
-print("| Phantoms | People | ε | Deficit kept | Error of regional means | Variance | Accuracy | Membership AUC |")
-print("|---" * 8 + "|")
+print("| Phantoms a class | ε | Deficit kept | Regional error | Variance | Accuracy | Membership AUC |")
+print("|---" * 7 + "|")
 for tracer, per_class, epsilon in RUNS:
     try:
         fits = [figures(*populations[tracer], per_class, epsilon, seed) for seed in range(N_FITS)]
         cells = "{:.2f} | {:.1f}% | {:.2f} | {:+.0f} | {:.2f}".format(*np.median(fits, axis=0))
     except BrainSimError:
         cells = "refused | | | |"
-    print(f"| {tracer} | {per_class} + {per_class} | {epsilon or 'none'} | {cells} |", flush=True)
+    print(f"| {per_class} {NAMES[tracer]} | {epsilon or 'none'} | {cells} |", flush=True)
