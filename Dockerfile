@@ -35,7 +35,7 @@ RUN sed -i '1s/$/ -I/' bin/bids-brainsim* \
 FROM python
 LABEL org.opencontainers.image.title="bids-brainsim" \
       org.opencontainers.image.description="A BIDS App that synthesizes brain image cohorts from registered PET, SPECT and other maps" \
-      org.opencontainers.image.version="0.1.0" \
+      org.opencontainers.image.version="0.2.0" \
       org.opencontainers.image.authors="The bids-brainsim developers" \
       org.opencontainers.image.licenses="Apache-2.0"
 COPY --from=build /opt/bids-brainsim /opt/bids-brainsim
