@@ -213,16 +213,44 @@ def test_someone_who_missed_a_condition_starts_no_group_of_their_own():
     assert counts.real == (8, {"a": 7, "b": 8, "c": 8}, {"a": 7, "b": 8, "c": 8})
 
 
-def test_people_respond_to_a_condition_in_their_own_measure():
+def twice(rng, n, classes, change):
+    """Two scans a person. `change` has each scan's factor on the spot."""
+    table = pd.DataFrame({"person": np.repeat(range(n), 2), "group": list(classes) * n, "session": list("12") * n})
+    own = np.repeat([0.04 * field(rng) for _ in range(n)], 2, 0)
+    scans = UPTAKE * np.exp(own + [0.015 * field(rng) for _ in own]) * (1 + np.multiply.outer(change.ravel(), SPOT))
+    return cohort_of(np.float32(scans), table)
+
+
+@pytest.mark.parametrize("design", ["response", "block"])
+def test_people_respond_to_a_condition_in_their_own_measure(design):
     rng = np.random.default_rng(0)
-    table = pd.DataFrame({"person": np.repeat(range(12), 2), "group": list("ab") * 12, "session": list("12") * 12})
-    blocked = np.outer(rng.normal(0.15, 0.05, 12), [0, 1]).ravel()
-    own = np.repeat([0.08 * field(rng) for _ in range(12)], 2, 0)
-    scans = UPTAKE * np.exp(own + [0.015 * field(rng) - share * SPOT for share in blocked])
-    cohort = cohort_of(np.float32(scans), table)
-    sample = BrainSimulator(random_state=0).fit(cohort).sample(100)
-    real, fake = (np.diff(paired(one, None, "1", "2", [HOT]), axis=0) for one in (cohort, sample))
+    left = np.column_stack([np.ones(20), rng.normal(0.4, 0.05, 20)])
+    change = (
+        np.outer(rng.normal(-0.2, 0.08, 20), [0, 1]) if design == "response" else rng.normal(1, 0.2, (20, 1)) * left
+    )
+    cohort = twice(rng, 20, "ab", change)
+    sample = BrainSimulator(random_state=0).fit(cohort).sample(300)
+    real, fake = (np.array(paired(one, None, "1", "2", [HOT])) for one in (cohort, sample))
+    assert correlation(*fake) == pytest.approx(correlation(*real), abs=0.1)
+    assert fake.std(1) == pytest.approx(real.std(1, ddof=1), rel=0.25)
+    real, fake = np.diff(real, axis=0), np.diff(fake, axis=0)
     assert (fake.mean(), fake.std()) == pytest.approx((real.mean(), real.std(ddof=1)), rel=0.25)
+
+
+@pytest.mark.parametrize("classes", ["aa", "ab"])
+def test_a_change_that_only_a_test_of_its_region_finds_is_kept(classes):
+    """One SD of change in twelve people, over time or between conditions."""
+    kept = []
+    for seed in range(3):
+        noise = np.diff(
+            paired(twice(np.random.default_rng(seed), 12, classes, np.zeros(24)), None, "1", "2", [HOT]), axis=0
+        )
+        size = (noise.std(ddof=1) - noise.mean()) / (UPTAKE * SPOT)[HOT].mean()
+        cohort = twice(np.random.default_rng(seed), 12, classes, np.tile([0, size], 12))
+        sample = BrainSimulator(random_state=0).fit(cohort).sample(120)
+        real, fake = (np.diff(paired(one, None, "1", "2", [HOT]), axis=0).mean() for one in (cohort, sample))
+        kept.append(fake / real)
+    assert np.mean(kept) == pytest.approx(1, abs=0.25)
 
 
 def test_an_unclear_change_is_called_so(fitted):

@@ -39,6 +39,10 @@ MANY_LOOKS = 0.7
 # In few people even a large difference is often uncertain, so this many over their number is kept regardless, up to
 # the second share. Covariates, which are often listed on speculation, get no such benefit of the doubt.
 UNDERPOWERED, MOST_BENEFIT = 11, 0.92
+# Where people are their own controls, chance is small beside how they differ, and hardly shows. So a change is kept
+# wherever its own place shows it, without a search of the whole brain. That sets in over this range of the share of
+# variance that pairing removes, and multiplies the thresholds of the SCALES by the last.
+PAIRED_FROM, PAIRED_THRESHOLDS = (0.25, 0.45), 0.5
 # Maps of pure noise: a power of two, and half as many for scans of over MANY_VOXELS, to spare memory.
 N_FLIPS, MANY_VOXELS = 32, 10**6
 # Where there is no uptake, variation is still this share of that in grey matter.
@@ -94,15 +98,17 @@ class EffectEstimator:
             # In units of the noise, so that single precision suits any intensities.
             unit = np.float32(np.abs(stack[1]).mean() or np.abs(stack[0]).mean() or 1)
             stack /= unit
-            benefit = self._benefit_of_doubt(weights, stack[1 : 1 + N_NULLS] * unit) if of_classes else 0
+            noise = float(np.square(stack[1 : 1 + N_NULLS], dtype=np.float64).sum(1).mean()) * float(unit) ** 2
+            benefit, pairing = self._leniency(weights, noise) if of_classes else (0, 0)
             # The strongest of several contrasts is partly so by chance, and the others are less likely to be real.
             benefit /= (number + 1) * np.sqrt(len(evidence))
-            factors, levels, local_evidence = self._factors(stack[0], stack[1:])
+            factors, levels, local_evidence = self._factors(stack[0], stack[1:], PAIRED_THRESHOLDS**pairing)
             evidence[number] = max(evidence[number], local_evidence)
             limits = MAIN_CERTAIN_FROM if of_classes and not number else CERTAIN_FROM
             certainty[number] = certain or np.interp(evidence[number], limits, (0, 1))
-            if weight := certainty[number] + (1 - certainty[number]) * benefit:
-                estimate = self._estimate(stack, factors, levels, certainty[number]) * np.float32(weight)
+            trust = max(certainty[number], pairing)
+            if weight := trust + (1 - trust) * benefit:
+                estimate = self._estimate(stack, factors, levels, trust) * np.float32(weight)
                 maps[number] = estimate * unit
                 kept += float(estimate @ stack[0]) * float(unit) ** 2
             energy += float(stack[0] @ stack[0]) * float(unit) ** 2
@@ -145,19 +151,26 @@ class EffectEstimator:
         order, signs = rng.permutation(person.max() + 1), rng.choice([-1, 1], person.max() + 1)
         flips = (hadamard(n_flips)[:, order % n_flips] * signs)[:, person]
         left = unexplained_share(fitted)
-        if np.abs(np.bincount(person, weights)).max() < 1e-8:
+        if self._is_within_people(weights):
             # Within people, fitting a person's own mean takes nothing from their part of the contrast.
             left = np.maximum(1 - np.bincount(person, weights**2), LEAST_UNEXPLAINED)[person]
         return residual((flips * weights / np.sqrt(left)).T, fitted).T
 
-    def _benefit_of_doubt(self, weights: Array, nulls: Array) -> float:
-        """From how many unpaired people a class would measure a difference between two classes as precisely."""
-        # A unit contrast between two classes of n is their difference times the root of n / 2.
-        variance = np.square(nulls, dtype=np.float64).sum(1).mean() * np.ptp(weights) ** 2
-        n_people = 2 * self._training.scans.gram.diagonal().mean() / (variance + 1e-300)
-        return float(min(UNDERPOWERED / n_people, MOST_BENEFIT))
+    def _is_within_people(self, weights: Array) -> bool:
+        return bool(np.abs(np.bincount(self._training.people, weights)).max() < 1e-8)
 
-    def _factors(self, observed: Array, nulls: Array) -> tuple[Array, Array, float]:
+    def _leniency(self, weights: Array, noise: float) -> tuple[float, float]:
+        """For a unit contrast with this energy of `noise`, two shares: the benefit of the doubt that it gets, and how
+        fully it counts as a change in people who are their own controls.
+        """
+        noise_share = noise / self._training.scans.gram.diagonal().mean()
+        # A unit contrast between two classes of n is their difference times the root of n / 2. So this many unpaired
+        # people a class would measure it as precisely.
+        n_people = 2 / (noise_share * np.ptp(weights) ** 2 + 1e-300)
+        pairing = np.interp(1 - noise_share, PAIRED_FROM, (0, 1)) * self._is_within_people(weights)
+        return float(min(UNDERPOWERED / n_people, MOST_BENEFIT)), float(pairing)
+
+    def _factors(self, observed: Array, nulls: Array, strictness: float) -> tuple[Array, Array, float]:
         """An observed map's local factors; its overall level and each null's; and its clearest place's z score."""
         uptake = self._uptake
         levels = np.r_[observed @ uptake, nulls @ uptake] / (uptake @ uptake)
@@ -165,7 +178,7 @@ class EffectEstimator:
             self._grid.reduce(row * uptake) - level * self._weights
             for row, level in zip([observed, *nulls], levels, strict=True)
         ]
-        factors, evidence = self._smooth_factors(volumes)
+        factors, evidence = self._smooth_factors(volumes, strictness)
         return factors, levels, evidence
 
     def _estimate(self, stack: Array, factors: Array, levels: Array, certainty: float) -> Array:
@@ -183,13 +196,14 @@ class EffectEstimator:
         denoise = Denoiser(self.bands, stack[1 : 1 + N_NULLS], self.carrier, self._training.scans.threads)
         return estimate + denoise(observed - estimate, 1, DETAIL_SHRINKAGE).values
 
-    def _smooth_factors(self, volumes: list[Array]) -> tuple[Array, float]:
+    def _smooth_factors(self, volumes: list[Array], strictness: float) -> tuple[Array, float]:
         """The first volume's local factors, each place at the finest scale that shows an effect there; the rest are
         nulls. Also the z score of the clearest place, against the nulls' clearest places.
         """
         mirrored = self.midline.mirrored
         factors, reached, evidence = np.zeros_like(volumes[0]), [0.0, 0.0], 0.0
-        for looked_in, kept, threshold in SCALES:
+        for looked_in, kept, usual_threshold in SCALES:
+            threshold = strictness * usual_threshold
             whole = np.stack([self._local(volume, looked_in) for volume in volumes])
             symmetric = (whole + np.stack([mirrored(volume) for volume in whole])) / 2
             z2_whole, z2_symmetric, z2_rest = (

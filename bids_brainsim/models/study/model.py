@@ -10,7 +10,6 @@ from bids_brainsim.arrays import Array
 from bids_brainsim.errors import UsageError, listing
 from bids_brainsim.models.calibrated.model import CalibratedModel
 from bids_brainsim.models.config import ModelConfig
-from bids_brainsim.models.contrasts import UNCLEAR_Z
 from bids_brainsim.models.covariates.columns import CovariateTable
 from bids_brainsim.models.covariates.distribution import CovariateDistribution
 from bids_brainsim.models.fitted import CohortModel, fit_cohort_model
@@ -27,6 +26,8 @@ from bids_brainsim.numerics.statistics import count_people
 
 # A person's scores are picked from so many candidates, where they must suit those of another tracer.
 N_CANDIDATES = 512
+# A change is clear from this z score. It is the best of each class's and each session's, so chance reaches high.
+CLEAR_Z = 2.5
 
 
 class TracerScans(NamedTuple):
@@ -79,10 +80,10 @@ class Study:
             yield f"Too few people had repeated {scans}, so no synthetic person has."
         elif follow_up and tracer.repeats and not (follow_up.coding.conditions or len(tracer.repeats.changes.maps)):
             yield f"On average, the real {scans} do not change beyond chance between visits, so the synthetic do not."
-        elif tracer.repeats and len(tracer.repeats.changes.maps) and tracer.repeats.changes.evidence < UNCLEAR_Z:
+        elif tracer.repeats and len(tracer.repeats.changes.maps) and tracer.repeats.changes.evidence < CLEAR_Z:
             yield (
-                f"On average, the real {scans} do not clearly change between visits. The synthetic ones keep a reduced "
-                "copy of the change that there is, which may be chance."
+                f"On average, the real {scans} do not clearly change between visits. The synthetic ones keep the "
+                "change that there is, which may be chance."
             )
         if number and not (tracer.coupling and (tracer.coupling.correlations.size or tracer.coupling.local.any())):
             earlier = listing(one.name for one in self.tracers[:number])

@@ -8,6 +8,7 @@ import numpy as np
 from bids_brainsim.arrays import Array
 from bids_brainsim.models.calibrated.model import CalibratedModel, Latent
 from bids_brainsim.models.covariates.conditioning import Conditioning
+from bids_brainsim.models.study.conditions import subgroup_scores
 from bids_brainsim.models.study.coupling import carried
 from bids_brainsim.models.study.model import Study
 from bids_brainsim.models.study.repeats import Repeats
@@ -40,6 +41,7 @@ class PersonDrawer:
         self._bands = [TextureBands(model) for model in models]
         self._class_offsets = [model.weights.astype(np.float32) @ model.offsets for model in models]
         self._cluster_scores = [model.offsets @ model.axes.T for model in models]
+        self._subgroup_scores = [subgroup_scores(model) for model in models]
         self._orders = [_cluster_order(model, own) for model, own in zip(models, self._class_offsets, strict=True)]
 
     def draw(self, visits: Visits, rows: list[list[int]], rng: np.random.Generator) -> list[Array]:
@@ -95,10 +97,10 @@ class PersonDrawer:
         latents = [Latent(one, model.variables(one, own.normals[None])[0] + own.moved, own.rough) for one in clusters]
         if repeats and follow_up and rows:
             mixing = repeats.mixing(follow_up.coding.kinds(visits)[rows])
-            wander = repeats.wander.draw(follow_up.coding.arms(visits)[0], visits.elapsed[rows], rng, mixing)
+            departures = self._departures(tracer, own, visits, rows, mixing, rng)
             variables = [
-                _at_visit(model, repeats, one, own.normals, moved, rng)
-                for one, moved in zip(latents, wander, strict=True)
+                _at_visit(model, repeats, cluster, own.normals, departure, rng)
+                for cluster, departure in zip(clusters, departures, strict=True)
             ]
             fresh = mixing.astype(np.float32) @ np.stack([model.rough(one, rng) for one in variables])
             roughs = (self._bands[tracer].blend(own.rough, one, np.sqrt(repeats.fresh)) for one in fresh)
@@ -108,6 +110,23 @@ class PersonDrawer:
             for one, row in zip(latents, rows, strict=True)
         ]
         return np.vstack([np.empty((0, len(model.mean)), np.float32), *images])
+
+    def _departures(
+        self, tracer: int, own: _Own, visits: Visits, rows: list[int], mixing: Array, rng: np.random.Generator
+    ) -> Array:
+        """The (visits, axes) scores at those `rows`, less their clusters' centres."""
+        model, repeats, home = self._models[tracer], self._study.tracers[tracer].repeats, int(visits.labels[0])
+        cluster = int(self._clusters(tracer, home, own.rank))
+        drawn = model.variables(cluster, own.normals[None])[0] + own.moved - model.variables(cluster, None)[0]
+        scores = drawn[: len(model.axes)]
+        if repeats and repeats.conditions:
+            # One condition may have subgroups that another lacks, so people are placed in their whole class.
+            apart, labels = self._subgroup_scores[tracer], visits.labels[rows]
+            departures = repeats.conditions.draw(scores + apart[cluster], home, labels, rng)
+            return departures - apart[[self._clusters(tracer, label, own.rank) for label in labels]]
+        assert repeats and repeats.course
+        course = repeats.course
+        return scores @ course.keeping[cluster] + course.wander.draw(home, visits.elapsed[rows], rng, mixing)
 
     def _shift(self, tracer: int, visits: Visits, row: int, label: int) -> Array:
         """(1, voxels): what covariates, time and any change of class add to the mean of the class `label`."""
@@ -128,14 +147,13 @@ class PersonDrawer:
 
 
 def _at_visit(
-    model: CalibratedModel, repeats: Repeats, own: Latent, normals: Array, wander: Array, rng: np.random.Generator
+    model: CalibratedModel, repeats: Repeats, cluster: int, normals: Array, departure: Array, rng: np.random.Generator
 ) -> Array:
-    """A visit's variables: scores that are the person's `own` plus the `wander`, and traits that are partly new."""
+    """A visit's variables: scores with this `departure` from the cluster's centre, and traits that are partly new."""
     n_axes, fresh = len(model.axes), repeats.fresh_traits
-    centre = model.variables(own.cluster, None)[0, :n_axes]
-    scores = centre + (own.variables[:n_axes] - centre) @ repeats.keeping[own.cluster] + wander
+    scores = model.variables(cluster, None)[0, :n_axes] + departure
     today = np.sqrt(1 - fresh) * normals + np.sqrt(fresh) * rng.standard_normal(len(normals))
-    return np.r_[scores, model.variables(own.cluster, today[None])[0, n_axes:]]
+    return np.r_[scores, model.variables(cluster, today[None])[0, n_axes:]]
 
 
 def _cluster_order(model: CalibratedModel, class_offsets: Array) -> Array:

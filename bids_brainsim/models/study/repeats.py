@@ -9,11 +9,12 @@ from bids_brainsim.arrays import Array
 from bids_brainsim.models.calibrated.model import CalibratedModel
 from bids_brainsim.models.covariates.marginals import correlation_root
 from bids_brainsim.models.study.changes import Changes, Coding
+from bids_brainsim.models.study.conditions import Conditions
+from bids_brainsim.models.study.course import Course
 from bids_brainsim.models.study.textures import TextureBands
 from bids_brainsim.models.study.visits import Visits, person_means
-from bids_brainsim.models.study.wander import Wander, what_is_left
+from bids_brainsim.models.study.wander import Wander
 from bids_brainsim.models.training import FEWEST_PEOPLE, TrainingSet
-from bids_brainsim.numerics.pca import symmetric_root
 from bids_brainsim.numerics.state import stored
 from bids_brainsim.numerics.statistics import beyond_noise, residual, span_of
 from bids_brainsim.parallel import thread_map
@@ -26,7 +27,7 @@ N_TRIALS = 4000
 
 @dataclass(frozen=True, eq=False)
 class Repeats:
-    """A visit's scores are its person's, times their cluster's (axes, axes) `keeping`, plus their `wander`.
+    """A person's scores follow a `course` over time, or else differ between `conditions`.
 
     `fresh` is the share of the texture's energy in each band that is a visit's own, and `fresh_traits` that of the
     variance of its traits. Some visits are more alike than others: `likeness` is how the own parts of two correlate,
@@ -34,8 +35,8 @@ class Repeats:
     """
 
     changes: Changes = stored("changes")
-    wander: Wander = stored("wander")
-    keeping: Array = stored("keeping", "clusters axes axes")
+    course: Course | None = stored("course")
+    conditions: Conditions | None = stored("conditions")
     fresh: Array = stored("fresh", "bands")
     fresh_traits: float = stored("fresh_traits")
     likeness: Array = stored("likeness", "kinds kinds")
@@ -59,16 +60,16 @@ class Repeats:
         regressors, arms = coding.regressors(visits)[rows], coding.arms(visits)[rows]
         design = np.hstack([training.indicators, *(regressors @ step for step in coding.steps(visits, rows))])
         scores = scans.project(model.axes, model.mean)
-        wander = Wander.fit(scores, training.people, visits.elapsed[rows], arms, design, coding.n_classes)
-
-        keeping, levels = np.empty((len(model.offsets), n_axes, n_axes)), []
-        for cluster, label in enumerate(model.weights.argmax(0)):
-            drawn = model.variables(cluster, rng.standard_normal((N_TRIALS, model.centres.shape[1])))
-            own = training.labels == label
-            moving = wander.covariance(int(np.bincount(arms[own]).argmax()), np.mean(visits.elapsed[rows][own] ** 2))
-            total = np.atleast_2d(np.cov(drawn[:, :n_axes].T))
-            keeping[cluster] = np.linalg.pinv(symmetric_root(total)) @ symmetric_root(what_is_left(total, moving))
-            levels.append(np.exp(model.traits(drawn)[:, : model.texture.bands.n_levels]).mean(0))
+        normals = rng.standard_normal((N_TRIALS, model.centres.shape[1]))
+        trials = [model.variables(cluster, normals) for cluster in range(len(model.offsets))]
+        levels = [np.exp(model.traits(drawn)[:, : model.texture.bands.n_levels]).mean(0) for drawn in trials]
+        within = np.array([np.atleast_2d(np.cov(drawn[:, :n_axes].T)) for drawn in trials])
+        course, conditions, elapsed = None, None, visits.elapsed[rows]
+        if coding.conditions:
+            conditions = Conditions.fit(model, within, scores, training, design)
+        else:
+            wander = Wander.fit(scores, training.people, elapsed, arms, design, coding.n_classes)
+            course = Course.of(model, within, wander, training, arms, elapsed)
 
         # Orthonormal weights that cancel every person and every effect leave only what is new at a visit.
         span = span_of(np.hstack([person_means(training.people).T, design]))
@@ -86,8 +87,8 @@ class Repeats:
         n_kinds = 1 + (coding.n_classes if coding.conditions else len(coding.sessions))
         return cls(
             changes,
-            wander,
-            keeping,
+            course,
+            conditions,
             fresh,
             fresh_traits,
             _likeness(gram, training.people, coding.kinds(visits)[rows], n_kinds),

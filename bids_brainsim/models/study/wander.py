@@ -29,8 +29,8 @@ class Wander:
     def fit(cls, values: Array, people: Array, elapsed: Array, arms: Array, design: Array, n_arms: int) -> Self:
         """By the method of moments, from (visits, variables) `values` and what the `design` explains of them."""
         persons = (person_means(people) > 0).T
-        moved, freedom = _unexplained(values, np.hstack([persons, design]))
-        off_line, third_visits = _unexplained(values, np.hstack([persons, persons * elapsed[:, None], design]))
+        moved, freedom = unexplained(values, np.hstack([persons, design]))
+        off_line, third_visits = unexplained(values, np.hstack([persons, persons * elapsed[:, None], design]))
         time = residual(elapsed[:, None], span_of(1.0 * persons))[:, 0]
         pooled = moved.T @ moved / max(freedom.sum(), 1)
         rates, noise = np.zeros((2, n_arms, *pooled.shape))
@@ -65,7 +65,7 @@ def what_is_left(total: Array, part: Array) -> Array:
     return root @ (directions * np.clip(1 - shares, 0, 1)) @ directions.T @ root
 
 
-def _unexplained(values: Array, design: Array) -> tuple[Array, Array]:
+def unexplained(values: Array, design: Array) -> tuple[Array, Array]:
     """The residuals, and each row's share of their degrees of freedom."""
     span = span_of(design)
     return residual(values, span), np.maximum(1 - np.square(span).sum(1), 0)
