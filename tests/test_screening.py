@@ -352,3 +352,18 @@ def test_a_persons_filled_parts_correlate_as_their_scans_do():
         return np.corrcoef((values - values.mean(1, keepdims=True)).reshape(2, -1))[0, 1]
 
     assert within_person(filled) == pytest.approx(within_person(whole), abs=0.1)
+
+
+@pytest.mark.parametrize(
+    ("responses", "own_sd"),
+    [([3, 3.5, *np.linspace(-1, 1, 28)], 1), ([1, 1.2, -1, -1.3, -0.8, -1.1, 0.7, -0.9], 0.3)],
+    ids=["two strong responders", "either sign"],
+)
+def test_near_proportional_signed_maps_are_not_one_person_but_a_rescan_is(responses, own_sd):
+    noise = np.random.default_rng(0).standard_normal((1 + len(responses), *BRAIN.shape))
+    pattern, *own = ndimage.gaussian_filter(noise, (0, 1, 1, 1)) * BRAIN
+    maps = np.multiply.outer(responses, pattern) + own_sd * np.array(own)
+    assert screened(maps).training.screening == Screening()
+    for source in (0, 2):
+        rescanned = changed({4: 0.7 * noisy(maps[source], 0.05)}, maps)
+        assert screened(rescanned).training.screening == Screening(merged=1)

@@ -28,6 +28,8 @@ NOISE_FLOOR = 0.3
 # The mean of MOST_AVERAGED scans is blurred by these SDs, as shares of the head's width. What these images
 # leave unexplained must correlate this well in a rescan.
 BLURS, MOST_AVERAGED, LEAST_CORRELATION = (0.015, 0.03, 0.05), 12, 0.55
+# So must what this many other signed maps, the most alike, leave unexplained.
+MOST_REGRESSED = 12
 # Visits beyond this many would cost time, and show no other person.
 MOST_ROUNDS = 6
 
@@ -79,6 +81,10 @@ def _close_pairs(sample: Sample, lacking: Array, labels: Array, read: Callable[[
     # Two people who alone share a disease are far from the rest, but no closer to each other than is usual.
     stranger = np.minimum(nearest[:, rank], np.median(nearest[:, rank]))
     ratios, limit = distances / np.minimum(stranger[:, None], stranger), NEAR
+    if sample.signed:
+        # A signed map's size is its response. Scaling a strong one down shrinks what sets it apart, so that is undone.
+        sizes = np.maximum(sample.levels / np.median(sample.levels), 1)
+        ratios *= np.minimum(sizes[:, None], sizes)
     if ratios.min() < limit and np.quantile(np.linalg.eigvalsh(gram), 0.6) < FEW_WAYS * gram.diagonal().mean():
         # In d dimensions the k-th neighbour lies at about k^(1/d), and a ratio under r has a chance of about k r^d.
         growth = np.median(np.log(nearest[:, rank + 1] / nearest[:, rank])) / np.log(2) * (rank + 1)
@@ -88,7 +94,27 @@ def _close_pairs(sample: Sample, lacking: Array, labels: Array, read: Callable[[
         precision = np.linalg.inv(gram + gram.diagonal().mean() * (1 + 0.02 * np.eye(n_scans)))
         same |= near & (-precision > OWN_CORRELATION * np.sqrt(np.outer(precision.diagonal(), precision.diagonal())))
     pairs = [(later, earlier) for later, earlier in np.argwhere(np.tril(same)).tolist()]
+    if pairs and sample.signed:
+        pairs = _alike_beyond_others(pairs, same, sample.values[:, voxels] * has)
     return _alike_beyond_blur(pairs, sample, lacking, voxels, read) if pairs and sample.located else pairs
+
+
+def _alike_beyond_others(pairs: list[tuple[int, int]], same: Array, maps: Array) -> list[tuple[int, int]]:
+    """People share patterns, in any size and either sign. One person's maps still correlate without the others'."""
+    unit = maps / np.linalg.norm(maps, axis=1, keepdims=True).clip(1e-30)
+
+    def correlation(pair: list[int]) -> float:
+        others = np.flatnonzero(~same[pair].any(0))
+        likest = others[np.argsort(-np.abs(unit @ unit[pair[0]])[others])[:MOST_REGRESSED]]
+        return _partial_correlation(unit[pair].T, unit[likest].T)
+
+    return [pair for pair in pairs if correlation(list(pair)) > LEAST_CORRELATION]
+
+
+def _partial_correlation(pair: Array, known: Array) -> float:
+    """Of the two columns of `pair`, without what the columns of `known` explain."""
+    left = residual(pair, span_of(known))
+    return float(left[:, 0] @ left[:, 1] / np.linalg.norm(left, axis=0).prod().clip(1e-30))
 
 
 def _alike_beyond_blur(
@@ -112,8 +138,7 @@ def _alike_beyond_blur(
         others = (total - values[pair].sum(0)) / np.maximum(count - 2, 1)
         blurred = np.sum([one for row, one in examples.items() if row not in pair], axis=0)
         shared = has[pair].all(0)
-        left = residual(values[pair].T[shared], span_of(np.column_stack([others, blurred])[shared]))
-        return float(left[:, 0] @ left[:, 1] / np.linalg.norm(left, axis=0).prod().clip(1e-30))
+        return _partial_correlation(values[pair].T[shared], np.column_stack([others, blurred])[shared])
 
     return [pair for pair in pairs if correlation(list(pair)) > LEAST_CORRELATION]
 
