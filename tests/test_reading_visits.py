@@ -7,7 +7,7 @@ import nibabel as nib
 import numpy as np
 import pytest
 from inputs_support import write_table
-from support import AFFINE, SHAPE, describe, refusal, run, save, subject, synthesize, volumes
+from support import AFFINE, SHAPE, describe, refusal, run, save, snapshot, subject, synthesize, volumes
 
 from bids_brainsim import BrainSimError, BrainSimulator, Cohort, load_cohort
 from bids_brainsim.cohort import cohort_data, cohort_parts
@@ -103,6 +103,43 @@ def test_the_first_run_of_a_session_counts_and_needs_no_table(tmp_path):
     assert visits_in(part) == VISITS
     assert np.isnan(part.times).all()
     np.testing.assert_array_equal(cohort.images[0].dataobj, FDG[0, "base"])
+
+
+def add_scans_tables(root, own_names):
+    """Each session's table also has an MRI of years before, and a later scan with another tracer."""
+    for person, session in VISITS:
+        visit = f"{subject(person)}_ses-{session}"
+        name = path_of(root, person, session).name if own_names else f"{visit}_trc-FDG_pet.nii.gz"
+        rows = [(f"anat/{visit}_T1w.nii.gz", "2001-01-01T08:00:00"), (f"pet/{visit}_trc-PIB_pet.nii", "2030-01-01")]
+        rows += [(f"pet/{name}", f"{DATES[session]}T09:17:00")]
+        write_table(root / subject(person) / f"ses-{session}" / f"{visit}_scans.tsv", ["filename", "acq_time"], rows)
+
+
+@pytest.mark.parametrize(("dataset_name", "own_names"), [("in", True), ("in", False), ("raw", False)])
+def test_dates_come_from_the_tables_of_scans(tmp_path, dataset_name, own_names):
+    root, tables = make_study(tmp_path / "in"), tmp_path / dataset_name
+    (root / "sessions.tsv").unlink()
+    add_scans_tables(tables, own_names)
+    (tables / "participants.tsv").write_text((root / "participants.tsv").read_text())
+    write_table(tables / "sub-real010/sub-real010_sessions.tsv", ["session_id", "acq_time"], [("ses-base", "n/a")])
+    options = {"labels": tables, "sessions": "all", "tracer_label": "FDG"}
+    cohort = load_cohort(root, **options)
+    np.testing.assert_allclose(cohort.times, list(map(years, cohort.sessions)), atol=1e-9)
+    rows = [("ses-late", "2023-03-01T09:17:00")]
+    write_table(tables / "sub-real001/sub-real001_sessions.tsv", ["session_id", "acq_time"], rows)
+    assert load_cohort(root, **options).times[2] == pytest.approx(4)
+
+
+def test_dates_of_scans_are_checked_and_never_published(tmp_path, output):
+    root, options = make_study(tmp_path / "in"), ["--sessions", "all", "--tracer-label", "FDG", "--seed", "0"]
+    (root / "sessions.tsv").unlink()
+    add_scans_tables(root, own_names=True)
+    synthesize(root, output, *options, base=DEFAULT_MODEL)
+    texts = b"".join(content for name, content in snapshot(output).items() if not name.endswith(".gz"))
+    assert b"1900-01-01" in texts and b"2019-" not in texts and b"2021-" not in texts
+    table = next(root.rglob("*base_scans.tsv"))
+    table.write_text(table.read_text().replace("2019-03-01", "1/3/2019"))
+    assert f"{table}, line 4" in refusal(root, tmp_path / "other", *options, code=65, base=DEFAULT_MODEL)
 
 
 def test_each_tracer_has_its_own_normalization_and_reference(study, tmp_path):

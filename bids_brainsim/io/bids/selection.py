@@ -16,6 +16,7 @@ from bids_brainsim.io.bids.decay import Decay
 from bids_brainsim.io.bids.finding import Scan
 from bids_brainsim.io.bids.image_type import ImageType, image_type_of, own_image_type
 from bids_brainsim.io.bids.query import Query
+from bids_brainsim.io.bids.scans_tables import ScansTables
 from bids_brainsim.io.bids.sidecars import Sidecars
 from bids_brainsim.io.nifti.grid import Grid, commonest_grid, public_grid
 from bids_brainsim.io.nifti.reading import ImageFile, open_image
@@ -89,7 +90,7 @@ def select(query: Query, with_classes: bool = True, layout: "BIDSLayout | None" 
     scans = _found(query, sidecars, tables, with_classes, layout)
     class_column, covariates, later = "", None, Counter[str]()
     if with_classes:
-        scans, class_column, covariates, later = _classified(scans, query, tables)
+        scans, class_column, covariates, later = _classified(scans, query, tables, sidecars)
     if len(scans) > MAX_SCANS:
         raise DataError(f"{len(scans):,} scans match, past the limit of {MAX_SCANS:,}. Select fewer.")
     selections = []
@@ -176,14 +177,14 @@ def _lists_images(tables: list[Table]) -> bool:
 
 
 def _classified(
-    scans: list[Scan], query: Query, tables: list[Table]
+    scans: list[Scan], query: Query, tables: list[Table], sidecars: Sidecars
 ) -> tuple[list[Scan], str, CovariateTable | None, Counter[str]]:
     """The scans that count, the name of the class column, the covariates, and each tracer's later visits."""
     source, listed = query.labels or query.bids_dir, _lists_images(tables)
     one_class = (query.label_column or "").casefold() == "none"
     if one_class and not query.covariates:
         scans = records.dated(scans, source) if query.sessions == "all" and not listed else scans
-        scans, later = _counted(scans, None, query)
+        scans, later = _counted(scans, None, query, sidecars)
         return scans, classes.CLASS_COLUMNS[0], None, later
     tables = tables or records.read_tables(source)
     where = tables[0].path if len(tables) == 1 else source
@@ -198,7 +199,7 @@ def _classified(
         # One person's own table of sessions may not spell it for everyone.
         shared = (table.columns.get(column) for table in tables if not table.path.name.startswith("sub-"))
         name = next(filter(None, shared), query.label_column or column)
-    scans, later = _counted(scans, column, query)
+    scans, later = _counted(scans, column, query, sidecars)
     covariates = None
     if keys and query.private:
         declared = {column_key(name): text for name, text in zip(names, query.covariates, strict=True)}
@@ -208,10 +209,10 @@ def _classified(
     return scans, name, covariates, later
 
 
-def _counted(scans: list[Scan], column: str | None, query: Query) -> tuple[list[Scan], Counter[str]]:
+def _counted(scans: list[Scan], column: str | None, query: Query, sidecars: Sidecars) -> tuple[list[Scan], Counter[str]]:
     scans, later = classes.labelled(scans, column, query), Counter[str]()
     if query.sessions == "all":
-        scans = sessions.every_visit(scans, query)
+        scans = sessions.every_visit(scans, query, ScansTables(sidecars))
     else:
         scans, later = sessions.earliest(scans, query)
     classes.require_sizes(scans, query.by_tracer(), query.min_class_size)

@@ -11,6 +11,7 @@ from bids_brainsim.errors import DataError
 from bids_brainsim.io.bids.finding import Scan
 from bids_brainsim.io.bids.query import Query
 from bids_brainsim.io.bids.records import IMAGE, SESSION, TIME
+from bids_brainsim.io.bids.scans_tables import ScansTables
 from bids_brainsim.io.tables import ids
 from bids_brainsim.io.tables.reading import is_missing
 from bids_brainsim.io.tables.visits import rows_by, session_labels, visit_ranks, years_of
@@ -29,7 +30,7 @@ def earliest(scans: list[Scan], query: Query) -> tuple[list[Scan], Counter[str]]
         own.sort(key=lambda scan: (ids.visit_order(scan.session), ids.natural(scan.entities.get("run")), scan.path))
         times = {scan.cells.get(TIME, "") for scan in own}
         if len(times) > 1 and not any(map(is_missing, times)):
-            own.sort(key=lambda scan: _moment(scan, query))
+            own.sort(key=lambda scan: _stated_date(scan, query))
         kept.append(own[0])
         later[own[0].tracer] += len({_visit(scan) for scan in own}) - 1
     if len(kept) < len(scans):
@@ -38,7 +39,7 @@ def earliest(scans: list[Scan], query: Query) -> tuple[list[Scan], Counter[str]]
     return sorted(kept, key=lambda scan: (ids.natural(scan.subject), scan.subject, scan.label)), later
 
 
-def every_visit(scans: list[Scan], query: Query) -> list[Scan]:
+def every_visit(scans: list[Scan], query: Query, scans_tables: ScansTables) -> list[Scan]:
     """The first run of each session and tracer, with its session and time, ordered by person and visit."""
     scans = sorted(scans, key=lambda scan: ids.natural(scan.entities.get("run")))
     runs = [
@@ -55,7 +56,7 @@ def every_visit(scans: list[Scan], query: Query) -> list[Scan]:
         log.info("Later runs of the same session, left out: %d.", len(scans) - len(runs))
     scans = [own[0] for own in runs]
     people, tracers = [scan.subject for scan in scans], [scan.tracer for scan in scans]
-    dates = [None if is_missing(scan.cells.get(TIME, "")) else _moment(scan, query) for scan in scans]
+    dates = [_date_of(scan, query, scans_tables) for scan in scans]
     times = years_of(np.array(dates, "M8[s]"))
     sessions = session_labels(people, tracers, [scan.session or "" for scan in scans], times)
     ranks = visit_ranks(people, sessions, times)
@@ -75,10 +76,21 @@ def _visit(scan: Scan) -> object:
     return scan.session or (scan.path if IMAGE in scan.cells else None)
 
 
-def _moment(scan: Scan, query: Query) -> datetime:
+def _date_of(scan: Scan, query: Query, scans_tables: ScansTables) -> datetime | None:
+    """A table of sessions wins over one of scans."""
+    if not is_missing(scan.cells.get(TIME, "")):
+        return _stated_date(scan, query)
+    return min((_moment(row.cells[TIME], f"in {row}", query) for row in scans_tables.dated_rows(scan)), default=None)
+
+
+def _stated_date(scan: Scan, query: Query) -> datetime:
+    return _moment(scan.cells[TIME], f"of sub-{scan.subject} in {query.labels or query.bids_dir}", query)
+
+
+def _moment(text: str, where: str, query: Query) -> datetime:
     """With the year last, day and month could be either way round."""
     try:
-        if found := _DATE.match(scan.cells[TIME]):
+        if found := _DATE.match(text):
             year, month, day, hour, minute, second = (int(found[group] or 0) for group in (1, 3, 4, 5, 6, 7))
             hour = hour % 12 + 12 * (found[8].casefold() == "pm") if found[8] else hour
             return datetime(year, month, day, hour, minute, second)
@@ -87,7 +99,4 @@ def _moment(scan: Scan, query: Query) -> datetime:
     cause, remedy = "the earliest scan", "choose a session with --session-label"
     if query.sessions == "all":
         cause, remedy = "the time between visits", "remove the column"
-    raise DataError(
-        f"{TIME} of sub-{scan.subject} in {query.labels or query.bids_dir} is {scan.cells[TIME]!r}, so {cause} "
-        f"cannot be told. Write dates as YYYY-MM-DD, or {remedy}."
-    )
+    raise DataError(f"{TIME} {where} is {text!r}, so {cause} cannot be told. Write dates as YYYY-MM-DD, or {remedy}.")

@@ -80,6 +80,11 @@ class Sidecars:
         names = [str(sidecar["TracerName"]) for sidecar in sidecars if "TracerName" in sidecar]
         return names[0] if len(set(map(tracer_key, names))) == 1 else None
 
+    def raw_folder(self, subject: str) -> Path | None:
+        """A person's folder in the raw dataset."""
+        exact, loose = self._raw_folders
+        return exact.get(subject) or loose.get(ids.loose(subject))
+
     def _own(self, scan: Scan) -> dict[str, Any]:
         listed = scan.cells.get(SIDECAR_COLUMN, "")
         given = {} if is_missing(listed) else _stated(self._read(self._query.bids_dir / listed))
@@ -100,14 +105,12 @@ class Sidecars:
     def _sources(self, scan: Scan, own: Mapping[str, Any]) -> dict[Path, dict[str, Any]]:
         """The sidecar of each raw scan that `scan` may have been made from."""
         is_emission = (self._query.suffix or scan.entities.get("suffix", "")).casefold() in TRACER_SUFFIXES
-        folder = self._raw_folder(scan.subject) if is_emission else None
+        folder = self.raw_folder(scan.subject) if is_emission else None
         if folder is None or scan.path.is_relative_to(folder):
             return {}
         raws = self._raw_scans(folder)
         cited = {stem_of(os.path.basename(str(name))) for key in ("Sources", "RawSources") for name in _list(own, key)}
-        # The scan's own entities may hold a tracer that only a sidecar gave it.
-        wanted = _telling(entities_of(scan.path.name) | ({"session": scan.session} if scan.session else {}))
-        paths = [path for path in raws if stem_of(path.name) in cited] or _likeliest(wanted, raws)
+        paths = [path for path in raws if stem_of(path.name) in cited] or likeliest_sources(scan, raws)
         sources = {}
         for path in paths:
             named = {"TracerName": raws[path]["tracer"]} if "tracer" in raws[path] else {}
@@ -116,10 +119,6 @@ class Sidecars:
             return sources
         same = {path: raw for path, raw in sources.items() if tracer_key(raw.get("TracerName")) == tracer_key(tracer)}
         return same or sources
-
-    def _raw_folder(self, subject: str) -> Path | None:
-        exact, loose = self._raw_folders
-        return exact.get(subject) or loose.get(ids.loose(subject))
 
     @cached_property
     def _raw_folders(self) -> tuple[dict[str, Path], dict[str, Path]]:
@@ -176,8 +175,10 @@ def _telling(entities: Mapping[str, str]) -> dict[str, str]:
     return {name: spelling(name, entities[name]) for name in _OF_A_RAW_SCAN if name in entities}
 
 
-def _likeliest(wanted: Mapping[str, str], raws: Mapping[Path, Mapping[str, str]]) -> list[Path]:
-    """The raw scans with just these entities, or else with more, or else with none that contradicts them."""
+def likeliest_sources(scan: Scan, raws: Mapping[Path, Mapping[str, str]]) -> list[Path]:
+    """The raw scans with just the scan's entities, or else with more, or else with none that contradicts them."""
+    # Those of its name, as its own may hold a tracer that only a sidecar gave it.
+    wanted = _telling(entities_of(scan.path.name) | ({"session": scan.session} if scan.session else {}))
     named = {path: _telling(entities) for path, entities in raws.items()}
     return (
         [path for path, own in named.items() if own == wanted]
