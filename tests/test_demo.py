@@ -19,6 +19,8 @@ from bids_brainsim.demo.cohort import draw_cohort, write_cohort
 from bids_brainsim.demo.dataset import REFERENCE_MASK
 from bids_brainsim.demo.study import plan_study
 from bids_brainsim.errors import UsageError
+from bids_brainsim.io.bids.query import Query
+from bids_brainsim.io.bids.selection import select
 
 CEREBELLUM = (26, -66, -36)
 OCCIPITAL = (12, -84, 6)
@@ -294,6 +296,15 @@ def test_a_study_is_written_as_it_is_drawn(written_study):
             np.testing.assert_array_equal(nib.load(path).dataobj, volume)
             assert nib.load(path).header.get_zooms() == (size,) * 3
     np.testing.assert_array_equal(nib.load(written_study / REFERENCE_MASK).dataobj, cohorts["amyloid"].reference_mask)
+
+
+def test_amyloid_phantoms_are_suvr_and_stay_so_under_the_defaults(written_study):
+    first, *_ = select(Query(written_study, tracer_label=("AV45", "FDG")), with_classes=False)
+    assert (first.kind.normalization, first.kind.units) == ("none", "SUVR")
+    cerebellum = nib.load(written_study / REFERENCE_MASK).get_fdata() > 0
+    assert [nib.load(scan.path).get_fdata()[cerebellum].mean() for scan in first.scans] == pytest.approx(
+        [1] * len(first.scans), abs=1e-5
+    )
 
 
 def test_more_visits_or_another_tracer_leave_a_scan_as_it_was(followed):

@@ -55,3 +55,18 @@ def test_signed_maps_keep_their_sign(tmp_path, output):
     assert "--normalization none" in refusal(root, output, "--normalization", "max", code=65)
     synthesize(root, output)
     assert images_in(output).mean() < 0
+
+
+@pytest.mark.parametrize(
+    ("sidecar", "options", "warned"),
+    [
+        ({"TracerName": "[18F]Florbetapir", "Units": "Bq/mL"}, [], True),
+        ({"TracerName": "flortaucipir"}, [], True),
+        ({"TracerName": "PiB", "Units": "SUVR"}, [], False),
+        ({"TracerName": "PiB", "Units": "Bq/mL"}, ["--normalization", "max"], False),
+        ({"TracerName": "FDG", "Units": "Bq/mL"}, [], False),
+    ],
+)
+def test_amyloid_and_tau_scans_are_not_scaled_to_their_peak_in_silence(sidecar, options, warned, tmp_path, output):
+    root = make_dataset(tmp_path / "in", name="space-MNI152Lin_pet", sidecar=sidecar)
+    assert ("--reference-mask" in synthesize(root, output, *options).err) == warned

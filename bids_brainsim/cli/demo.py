@@ -77,11 +77,7 @@ def main(words: Sequence[str] | None = None) -> int:
 
 
 def _next_command(options: argparse.Namespace) -> list[str]:
-    from bids_brainsim.demo.amyloid import Amyloid
-    from bids_brainsim.demo.dataset import REFERENCE_MASK
+    from bids_brainsim.demo import study
 
-    words = ["bids-brainsim", str(options.folder), "OUTPUT_DIR", "group"]
-    if "amyloid" in options.tracer:
-        words += ["--tracer-label", Amyloid.label] if len(options.tracer) > 1 else []
-        words += ["--normalization", "reference", "--reference-mask", str(options.folder / REFERENCE_MASK)]
-    return words
+    labels = [study.TRACERS[name].label for name in options.tracer]
+    return ["bids-brainsim", str(options.folder), "OUTPUT_DIR", "group"] + ["--tracer-label", *labels] * bool(labels[1:])

@@ -8,7 +8,8 @@ from bids_brainsim.arrays import Array
 from bids_brainsim.demo import alzheimer
 from bids_brainsim.demo.anatomy import Anatomy, Space
 from bids_brainsim.demo.people import Person
-from bids_brainsim.demo.tracer import Scanner
+from bids_brainsim.demo.tracer import Scanner, Streams
+from bids_brainsim.io.bids.units import SUVR
 
 # Uptake relative to grey matter without amyloid.
 WHITE_MATTER = 2.5
@@ -41,6 +42,7 @@ class Amyloid(alzheimer.AlzheimerTracer):
     label = "AV45"
     metadata: ClassVar = {"Modality": "PT", "TracerName": "florbetapir", "TracerRadionuclide": "F18"}
     scanner = Scanner(resolution_fwhm=5.5, filter_fwhm=5.5, counts_per_ml=600, becquerels_per_ml=4_000)
+    units = SUVR
 
     def __init__(self, anatomy: Anatomy) -> None:
         super().__init__(anatomy)
@@ -61,6 +63,11 @@ class Amyloid(alzheimer.AlzheimerTracer):
         brain = grey * (self.nonspecific + plaques) + WHITE_MATTER * rng.lognormal(0, 0.07) * self.anatomy.white
         scalp = SCALP * rng.lognormal(0, 0.25) * self.anatomy.scalp
         return np.maximum(brain, 0) * np.exp(0.03 * space.random_field(20, rng)) + scalp
+
+    def image(self, person: Person, streams: Streams) -> Array:
+        """Relative to the cerebellum, as amyloid scans are analysed."""
+        activity = super().image(person, streams)
+        return activity / activity[self.cerebellum].mean()
 
 
 def _depth_below_tentorium(space: Space) -> Array:

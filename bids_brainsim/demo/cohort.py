@@ -20,7 +20,7 @@ from bids_brainsim.progress import track
 class PhantomCohort:
     """The scans of one tracer, by person and then by visit."""
 
-    volumes: Array  # (scans, x, y, z), float32, in Bq/mL
+    volumes: Array  # (scans, x, y, z), float32, in Bq/mL; or for amyloid, SUVR
     labels: Array  # the diagnosis at each scan
     affine: Array
     table: list[Row]  # for each scan, its row of participants.tsv and of sessions.tsv

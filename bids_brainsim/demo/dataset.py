@@ -54,7 +54,7 @@ def sidecar(tracer: Tracer) -> dict[str, object]:
     return {
         "Description": f"Phantom {tracer.title} image; {PHANTOM_MARK}",
         **tracer.metadata,
-        "Units": "Bq/mL",
+        "Units": tracer.units,
         "SkullStripped": False,
         "SpatialReference": TEMPLATE_URL,
     }
@@ -72,7 +72,7 @@ def describe_dataset(folder: Path, study: Study, rows: Sequence[Row]) -> None:
         mask = folder / REFERENCE_MASK
         mask.parent.mkdir(parents=True, exist_ok=True)
         write_volume(mask, study.amyloid.cerebellum.astype(np.uint8), study.amyloid.anatomy.space.grid)
-        description = "The cerebellum without its upper edge: a reference region for the amyloid phantoms."
+        description = "The cerebellum without its upper edge: the reference region of the amyloid phantoms."
         write_json(mask.with_suffix("").with_suffix(".json"), {"Description": description, "Type": "ROI"})
     title = " and ".join(tracer.title for tracer in study.tracers.values())
     readme = README.format(title=title, version=__version__, seed=study.seed, url=TEMPLATE_URL)

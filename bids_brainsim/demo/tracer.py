@@ -62,6 +62,7 @@ class Tracer(ABC):
     score_description: ClassVar[str]
     scanner: ClassVar[Scanner]
     atrophy_per_severity: ClassVar[float]
+    units: ClassVar[str] = "Bq/mL"
 
     def __init__(self, anatomy: Anatomy) -> None:
         self.anatomy = anatomy

@@ -18,6 +18,7 @@ from bids_brainsim.io.bids.image_type import ImageType, image_type_of, own_image
 from bids_brainsim.io.bids.query import Query
 from bids_brainsim.io.bids.scans_tables import ScansTables
 from bids_brainsim.io.bids.sidecars import Sidecars
+from bids_brainsim.io.bids.tracers import binds_amyloid_or_tau
 from bids_brainsim.io.nifti.grid import Grid, commonest_grid, public_grid
 from bids_brainsim.io.nifti.reading import ImageFile, open_image
 from bids_brainsim.io.nifti.sources import read_mask, reorientation
@@ -131,6 +132,9 @@ def _checked(scans: list[Scan], query: Query, sidecars: Sidecars, class_column: 
         refuse_unusable([str(fault) for fault in faults.values()])
     if any(file.is_analyze for file, _ in opened.values()):
         log.warning("Analyze headers do not say which side is left. They are read as SPM does; check the result.")
+    if (query.normalization[0], kind.normalization) == ("auto", "max"):
+        names = [scan.entities.get("tracer") or sidecar.get("TracerName") for scan, (_, sidecar) in opened.items()]
+        _warn_of_max([query.tracer, *names])
     return Selection(
         readable,
         [(scan, str(fault)) for scan, fault in faults.items()],
@@ -217,6 +221,17 @@ def _counted(scans: list[Scan], column: str | None, query: Query, sidecars: Side
         scans, later = sessions.earliest(scans, query)
     classes.require_sizes(scans, query.by_tracer(), query.min_class_size)
     return scans, later
+
+
+def _warn_of_max(tracers: Sequence[object]) -> None:
+    """No normalization suits these tracers but a reference region, which only the user can give."""
+    if tracer := next(filter(binds_amyloid_or_tau, tracers), None):
+        log.warning(
+            "The %s scans are not marked as SUVR, so each is divided by its brightest voxels. With an amyloid or tau "
+            "tracer, that scales positive scans down. Pass --normalization reference with a --reference-mask of the "
+            "cerebellum, or --normalization none if they are SUVR already.",
+            tracer,
+        )
 
 
 def _warn_of_absent(wanted: Sequence[str], present: set[str], prefix: str, option: str) -> None:

@@ -27,6 +27,9 @@ _TRACERS = {
     "c11": (("pib", "pittsburghcompoundb"), ("raclopride", "rac"), ("dasb",), ("pbr28",), ("pk11195",)),
     "o15": (("h2o", "water", "h215o"),),
 }
+# Tracers of amyloid and tau. In a positive scan, the brightest voxels are the pathology itself.
+_OF_AMYLOID_OR_TAU = {"av45", "fbb", "flutemetamol", "nav4694", "pib", "amyloid"}
+_OF_AMYLOID_OR_TAU |= {"av1451", "mk6240", "pi2620", "ro948", "gtp1", "thk5351", "pbb3", "florzolotau", "tau"}
 _USUAL_NAMES = {name: names[0] for tracers in _TRACERS.values() for names in tracers for name in names}
 _MADE_WITH = {names[0]: nuclide for nuclide, tracers in _TRACERS.items() for names in tracers}
 
@@ -40,6 +43,10 @@ def tracer_key(name: object) -> str:
     letters = _letters(name)
     key = letters if letters in _USUAL_NAMES else _NUCLIDE.sub("", letters) or letters
     return "fdg" if "deoxyglucose" in key else _USUAL_NAMES.get(key, key)
+
+
+def binds_amyloid_or_tau(name: object) -> bool:
+    return tracer_key(name) in _OF_AMYLOID_OR_TAU
 
 
 def nuclide_half_life(nuclide: object) -> float | None:
