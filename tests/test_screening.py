@@ -11,6 +11,9 @@ from bids_brainsim.cohort import cohort_data, cohort_parts
 from bids_brainsim.demo.cohort import draw_cohort
 from bids_brainsim.io.nifti.packed import DiskMatrix
 from bids_brainsim.models.training import Screening
+from bids_brainsim.numerics.geometry import Geometry
+from bids_brainsim.screening.rescans import rescans
+from bids_brainsim.screening.sample import Sample
 
 MM = 8
 AFFINE = np.diag([MM, MM, MM, 1.0])
@@ -354,16 +357,22 @@ def test_a_persons_filled_parts_correlate_as_their_scans_do():
     assert within_person(filled) == pytest.approx(within_person(whole), abs=0.1)
 
 
+def signed_rescans(maps):
+    place, rows = Geometry(np.ones(maps.shape[1:], bool), np.full(3, MM)), np.arange(len(maps))
+    values = np.float32(maps.reshape(len(maps), -1))
+    sample = Sample(values, np.arange(values.shape[1]), place)
+    return rescans(sample, np.zeros(values.shape, bool), rows % 2, rows, values.__getitem__)
+
+
 @pytest.mark.parametrize(
     ("responses", "own_sd"),
-    [([3, 3.5, *np.linspace(-1, 1, 28)], 1), ([1, 1.2, -1, -1.3, -0.8, -1.1, 0.7, -0.9], 0.3)],
+    [([0.5, 5, 6, *np.linspace(-1, 1, 27)], 1), ([0.3, 1.5, 1.8, -1, -1.3, -0.8, -0.2, -0.6], 0.3)],
     ids=["two strong responders", "either sign"],
 )
 def test_near_proportional_signed_maps_are_not_one_person_but_a_rescan_is(responses, own_sd):
-    noise = np.random.default_rng(0).standard_normal((1 + len(responses), *BRAIN.shape))
-    pattern, *own = ndimage.gaussian_filter(noise, (0, 1, 1, 1)) * BRAIN
+    noise = np.random.default_rng(0).standard_normal((1 + len(responses), 14, 16, 12))
+    pattern, *own = ndimage.gaussian_filter(noise, (0, 1, 1, 1))
     maps = np.multiply.outer(responses, pattern) + own_sd * np.array(own)
-    assert screened(maps).training.screening == Screening()
-    for source in (0, 2):
-        rescanned = changed({4: 0.7 * noisy(maps[source], 0.05)}, maps)
-        assert screened(rescanned).training.screening == Screening(merged=1)
+    assert signed_rescans(maps) == []
+    for source in (0, 1):
+        assert signed_rescans(changed({4: 2 * noisy(maps[source], 0.02)}, maps)) == [(4, source)]

@@ -80,4 +80,6 @@ def _next_command(options: argparse.Namespace) -> list[str]:
     from bids_brainsim.demo import study
 
     labels = [study.TRACERS[name].label for name in options.tracer]
-    return ["bids-brainsim", str(options.folder), "OUTPUT_DIR", "group"] + ["--tracer-label", *labels] * bool(labels[1:])
+    return ["bids-brainsim", str(options.folder), "OUTPUT_DIR", "group"] + ["--tracer-label", *labels] * bool(
+        labels[1:]
+    )

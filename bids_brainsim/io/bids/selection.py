@@ -213,7 +213,9 @@ def _classified(
     return scans, name, covariates, later
 
 
-def _counted(scans: list[Scan], column: str | None, query: Query, sidecars: Sidecars) -> tuple[list[Scan], Counter[str]]:
+def _counted(
+    scans: list[Scan], column: str | None, query: Query, sidecars: Sidecars
+) -> tuple[list[Scan], Counter[str]]:
     scans, later = classes.labelled(scans, column, query), Counter[str]()
     if query.sessions == "all":
         scans = sessions.every_visit(scans, query, ScansTables(sidecars))
