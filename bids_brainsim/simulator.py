@@ -250,6 +250,16 @@ class BrainSimulator(BaseEstimator):
         return dict(zip(model.classes, self.study_.sizes, strict=True)) if self.study_ else model.sizes
 
     @property
+    def evaluation_(self) -> Evaluation:
+        return self._evaluation
+
+    @evaluation_.setter
+    def evaluation_(self, evaluation: Evaluation) -> None:
+        """Each tracer's part gets its name."""
+        further = {name: replace(one, tracer=name) for name, one in evaluation.further_tracers.items()}
+        self._evaluation = replace(evaluation, tracer=self.tracers_[0].name, further_tracers=further)
+
+    @property
     def published_evaluation(self) -> Evaluation:
         """What a dataset or a saved model may hold. A private model's audit is for the data's owner alone."""
         return self._saved.evaluation if self.cohort_model_.guarantee else self.evaluation_

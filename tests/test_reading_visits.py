@@ -9,7 +9,7 @@ import pytest
 from inputs_support import write_table
 from support import AFFINE, SHAPE, describe, refusal, run, save, snapshot, subject, synthesize, volumes
 
-from bids_brainsim import BrainSimError, BrainSimulator, Cohort, load_cohort
+from bids_brainsim import BrainSimError, BrainSimulator, Cohort, audit, load_cohort
 from bids_brainsim.cohort import cohort_data, cohort_parts
 from bids_brainsim.interfaces import PrepareScans
 from bids_brainsim.models.covariates.inference import covariate_table
@@ -80,6 +80,15 @@ def test_every_visit_of_each_tracer_is_read(study):
             assert np.corrcoef(cohort.images[row].get_fdata().ravel(), scans[visit].ravel())[0, 1] > 0.99999
     with pytest.raises(BrainSimError, match="one tracer"):
         cohort_data(cohort, None, 1)
+
+
+def test_each_tracers_verdicts_have_its_name(study, tmp_path):
+    cohort = load_cohort(study, **BOTH)
+    simulator = BrainSimulator(random_state=0).fit(cohort)
+    lines = str(audit(simulator, cohort)).splitlines()
+    assert (lines[0], lines[4], len(lines)) == ("For PIB:", "For FDG:", 8)
+    simulator.save(tmp_path / "model.npz")
+    assert str(BrainSimulator.load(tmp_path / "model.npz").evaluation_).splitlines() == lines
 
 
 def test_by_default_later_visits_are_left_out_and_counted(study, tmp_path):

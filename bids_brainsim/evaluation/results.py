@@ -88,6 +88,8 @@ class Evaluation:
         The private model's ``epsilon`` and ``delta``, and the ``rho`` that they follow from.
     further_tracers : dict of str to Evaluation
         With several tracers, the other attributes describe the first, and this has the rest.
+    tracer : str
+        With several tracers, the name of this one.
     """
 
     figures: dict[str, Metric] = field(default_factory=dict)
@@ -99,6 +101,7 @@ class Evaluation:
     outdated: bool = False
     guarantee: Guarantee | None = None
     further_tracers: "dict[str, Evaluation]" = field(default_factory=dict)
+    tracer: str = ""
 
     @property
     def variance_ratio(self) -> float | None:
@@ -159,7 +162,8 @@ class Evaluation:
 
     def __str__(self) -> str:
         own = self.lines("privacy") if self.reason == NOT_PUBLISHED else self.lines(*self.verdicts)
-        return "\n".join([own, *(f"For {name}:\n{one}" for name, one in self.further_tracers.items())])
+        heading = [f"For {self.tracer}:"] if self.tracer else []
+        return "\n".join([*heading, own, *map(str, self.further_tracers.values())])
 
     def lines(self, *topics: str) -> str:
         """The verdicts on these topics, a line each."""
