@@ -139,6 +139,8 @@ def audited_simulator(settings: Settings) -> BrainSimulator:
             simulator.fit(cohort)
             if kept:
                 kept[key] = simulator
+        if settings.destination.save_model:
+            simulator.require_savable()
         key = key_of(
             "evaluation", key, settings.evaluate, simulator.seed_, [(one.labels, one.names) for one in atlases]
         )

@@ -75,6 +75,8 @@ class BrainSimulator(BaseEstimator):
         What `audit` found, or what a loaded model carries. Until then it has no figures.
     """
 
+    _screened_seed: int | None
+
     def __init__(
         self,
         model: str = "calibrated",
@@ -199,8 +201,7 @@ class BrainSimulator(BaseEstimator):
             The .npz file to write or replace.
         """
         check_is_fitted(self)
-        for number in range(len(self.tracers_)):
-            self.sampler(tracer=number).require_no_copies(self.threads)
+        self.require_savable()
         evaluation = self.published_evaluation
         further = tuple(
             replace(one.saved, evaluation=evaluation.further_tracers[one.name]) for one in self.tracers_[1:]
@@ -267,6 +268,13 @@ class BrainSimulator(BaseEstimator):
     @property
     def threads(self) -> int:
         return self.n_jobs if self.n_jobs and self.n_jobs > 0 else available_cpus()
+
+    def require_savable(self) -> None:
+        """Refuse a model that draws near copies. A job asks before the audit, so `save` need not draw again."""
+        if self._screened_seed != self.seed_:
+            for number in range(len(self.tracers_)):
+                self.sampler(tracer=number).require_no_copies(self.threads)
+            self._screened_seed = self.seed_
 
     def warn(self) -> None:
         """Log what a user should know of the fit."""
@@ -346,6 +354,7 @@ class BrainSimulator(BaseEstimator):
             options,
         )
         self.report_maps_: ReportMaps | None = None
+        self._screened_seed = None
         self.warn()
         return self
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from orders_support import FRONT, blob, cohort, dataset_with_covariates, fitted, image_of, write_table
-from support import REPEATABLE_MODELS, images_in, participants, refusal, run, snapshot, synthesize
+from support import REPEATABLE_MODELS, images_in, make_dataset, participants, refusal, run, snapshot, synthesize
 
 from bids_brainsim import BrainSimError, BrainSimulator
 
@@ -185,3 +185,11 @@ def test_options_that_a_saved_model_would_ignore(output, options):
 
 def test_a_saved_model_has_no_participant_level(output):
     assert run("none", output, "participant", "--from-model", KEPT).code == 64
+
+
+def test_a_model_that_draws_near_copies_is_refused_before_the_audit(tmp_path, output, monkeypatch):
+    monkeypatch.setattr("bids_brainsim.job.audit", None)
+    source, model = make_dataset(tmp_path / "in", ["AD", "NOR"] * 3), tmp_path / "model.npz"
+    options = ["--model", "kde", "-L", "all", "--min-class-size", "3", "--seed", "0", "--save-model", model]
+    assert "near copies" in refusal(source, output, *options, code=65, base=[])
+    assert not model.exists()
