@@ -29,7 +29,7 @@ from bids_brainsim.report.headcount import headcounts
 from bids_brainsim.report.notes import notes_on
 from bids_brainsim.report.run_info import RunInfo
 from bids_brainsim.report.wording import INTERNAL_MARK, contents_of
-from bids_brainsim.settings import Destination, Effect, Lesion, Order, StrPath, build
+from bids_brainsim.settings import Destination, Effect, Lesion, Order, StrPath, build, require_public
 from bids_brainsim.simulator import BrainSimulator
 from bids_brainsim.stopping import raise_if_stopped
 
@@ -174,6 +174,8 @@ class DatasetWriter:
 
     def __init__(self, simulator: BrainSimulator, order: Order, destination: Destination) -> None:
         self.simulator, self.destination = simulator, destination
+        if simulator.cohort_model_.guarantee:
+            require_public(order.maps)
         # A saved model must give these very images, and cannot draw one again.
         dataset, model = _dataset(simulator, order, redraws=not destination.save_model), simulator.cohort_model_
         _require_privacy(simulator.published_evaluation, destination.max_membership_auc)

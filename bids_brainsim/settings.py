@@ -1,7 +1,7 @@
 """A job's options, checked and frozen. The command line, Python and the workflow all pass through here."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from numbers import Integral
 from pathlib import Path
@@ -21,7 +21,7 @@ Lesion = tuple[Any, Any]
 
 LEVELS = ("participant", "group")
 EVALUATIONS = ("none", "quick", "full")
-_PATHS: tuple[str, ...] = (
+_PATHS = (
     "bids_dir",
     "output_dir",
     "work_dir",
@@ -30,8 +30,14 @@ _PATHS: tuple[str, ...] = (
     "bids_filter_file",
     "labels",
     "mask",
+    "reference_mask",
+    "design",
+    "dataset_description",
+    "atlas",
+    "internal_report",
+    "template",
+    "lesion_map",
 )
-_PATHS += ("reference_mask", "design", "dataset_description", "atlas", "internal_report", "template", "lesion_map")
 _LISTS = ("participant_label", "session_label", "tracer_label", "classes", "covariates", "normalization")
 
 
@@ -67,6 +73,11 @@ class Order:
         details = {"--lesion-mm": self.lesion_mm, "--lesion-rate": self.lesion_rate, "--lesion-map": self.lesion_map}
         if not self.lesion and (idle := [option for option, value in details.items() if value is not None]):
             raise UsageError(f"{listing(idle)} only describes lesions. Add --lesion CLASS PERCENT.")
+
+    @property
+    def maps(self) -> list[tuple[str, Any]]:
+        """Each image that shapes the subjects, with its option."""
+        return [("--lesion-map", self.lesion_map), *(("--effect", where) for _, where, _ in self.effect)]
 
 
 @dataclass(frozen=True)
@@ -138,11 +149,8 @@ class Settings:
     def _require_public_inputs(self) -> None:
         if self.evaluate == "full":
             raise UsageError("--evaluate full fits again and again, which --epsilon does not cover. Leave it out.")
-        public = {"--template": self.template, "--mask": self.query.mask}
-        public |= {"--reference-mask": next(iter(self.query.reference_mask), None)}
-        for name, path in public.items():
-            if isinstance(path, Path) and any(part.startswith("sub-") for part in path.parts[-3:]):
-                raise UsageError(f"--epsilon treats {name} as public, but {path} is one person's. Give a public image.")
+        masks = [("--mask", self.query.mask), *(("--reference-mask", mask) for mask in self.query.reference_mask)]
+        require_public([("--template", self.template), *masks, *self.order.maps])
 
     def _require_nothing_to_fit(self) -> None:
         plain = vars(Query(self.query.bids_dir)) | vars(ModelConfig()) | {"save_model": None}
@@ -154,9 +162,9 @@ class Settings:
         source, output, work = self.query.bids_dir, self.destination.output_dir, self.resources.work_dir
         saved, internal = self.destination.save_model, self.destination.internal_report
         files = {"--labels": self.query.labels, "--mask": self.query.mask, "--design": self.order.design}
-        files |= {"--atlas": self.atlas, "--template": self.template, "--lesion-map": self.order.lesion_map}
+        files |= {"--atlas": self.atlas, "--template": self.template}
         inputs = [("BIDS_DIR", source), ("--work-dir", work), ("--from-model", self.from_model), *files.items()]
-        for name, path in [*inputs, *(("--effect", effect[1]) for effect in self.order.effect)]:
+        for name, path in [*inputs, *self.order.maps]:
             if _within(path, output):
                 raise UsageError(f"OUTPUT_DIR {output} may not be or contain {name} ({path}). Keep them apart.")
         written = {"--save-model": saved, "--internal-report": internal}
@@ -174,6 +182,16 @@ class Settings:
 def require_level(analysis_level: str) -> None:
     if analysis_level not in LEVELS:
         raise UnknownLevelError(f"There is no analysis level {analysis_level!r}. Use participant or group.")
+
+
+def require_public(images: Iterable[tuple[str, Any]]) -> None:
+    """Refuse (option, image) pairs that are named for one person, or lie in their folder: no guarantee covers them."""
+    for option, path in images:
+        parts = [part for part in path.parts if not part.startswith("ses-")] if isinstance(path, Path) else []
+        if any(part.startswith("sub-") for part in parts[-3:]):
+            raise UsageError(
+                f"The private model treats {option} as public, but {path} is one person's. Give a public image."
+            )
 
 
 def build(kind: type[Part], options: Mapping[str, Any]) -> Part:

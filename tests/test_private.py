@@ -182,6 +182,9 @@ def test_one_person_under_two_ids_is_refused(study, tmp_path):
         (["--epsilon", "nan"], 64, "above 0"),
         (["--delta", "0.1"], 64, "up to 0.001"),
         (["--template", "sub-01/pet/sub-01_pet.nii.gz"], 64, "one person's"),
+        (["--mask", "sub-01/ses-1/anat/brain.nii.gz"], 64, "one person's"),
+        (["--lesion", "AD", "-20", "--lesion-map", "sub-01/anat/stroke.nii.gz"], 64, "one person's"),
+        (["--effect", "AD", "sub-01_mask.nii.gz", "-20"], 64, "one person's"),
     ],
 )
 def test_what_the_guarantee_cannot_cover_is_refused(study, tmp_path, words, code, cause):
