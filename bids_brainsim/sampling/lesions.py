@@ -29,6 +29,8 @@ STRETCH, ROUGHNESS, N_WAVES, WAVE_NUMBER = 0.25, 0.25, 8, 1.6
 REACH = 3.0
 # The blur ends at this many SDs, and where it would change uptake by under the second share of the contrast.
 BLUR_SDS, FAINTEST = 3.5, 1e-3
+# A lesion is planted, masked and tabled at different times, so this many are remembered, with up to so many voxels.
+MOST_KEPT, MOST_KEPT_VOXELS = 20_000, 20_000_000
 
 
 class Contrast(NamedTuple):
@@ -84,8 +86,9 @@ class Shape(NamedTuple):
 
 
 class Lesion(NamedTuple):
-    """Of class `name`. It is where its shape's distance is within the `level`."""
+    """Of class `name`. It is where its shape's distance is within the `level`. Its random stream has the `key`."""
 
+    key: tuple[int, str, int, int]
     name: str
     percent: float
     shape: Shape
@@ -93,11 +96,10 @@ class Lesion(NamedTuple):
 
 
 class Placed(NamedTuple):
-    """A lesion on one model's voxels: its `mask` within a `box` of the model's."""
+    """A lesion on one model's voxels: their flat positions in the model's volume."""
 
     lesion: Lesion
-    box: tuple[slice, ...]
-    mask: Array
+    voxels: Array
 
 
 class Lesioner:
@@ -120,56 +122,80 @@ class Lesioner:
                 f"A lesion of {self.diameters[0]:g} mm does not fit in the {where}, which has room for {room:.3g}. "
                 "Lower --lesion-mm."
             )
+        self._kept: dict[tuple[int, str, int, int], Placed] = {}
+        self._most_kept = min(MOST_KEPT, MOST_KEPT_VOXELS // self._n_voxels(self.diameters[1] / 2))
 
     def draw(self, seed: int, name: str, draw: int, classes: set[str]) -> list[Lesion]:
         """Those of the `draw`-th subject counted under `name`, who has scans in these `classes`."""
         lesions = []
         for number, contrast in enumerate(self._plan.contrasts):
-            rng = stream(seed, name, draw, FIRST_STREAM - number)
+            rng = stream(*(key := (seed, name, draw, FIRST_STREAM - number)))
             if contrast.name in classes and rng.random() < self._plan.rate:
-                percent, shape = round(rng.uniform(contrast.low, contrast.high), 2), self._shape(rng)
-                # As many voxels as its volume asks for: the nearest of those where it may lie.
-                distances = np.sort(self._distances(shape)[1], axis=None)
-                wanted = max(round(4 / 3 * np.pi * shape.radius**3 / self.voxel_volume), 1)
-                lesions.append(Lesion(contrast.name, percent, shape, distances[np.isfinite(distances)][:wanted][-1]))
+                lesions.append((self._kept.get(key) or self._drawn(key, contrast, rng)).lesion)
         return lesions
 
     def placed(self, lesions: list[Lesion]) -> list[Placed]:
-        """Each in one piece. A lesion of another tracer is left out where this one has no tissue near it."""
-        found = []
-        for lesion in lesions:
-            box, distances = self._distances(lesion.shape)
-            if distances.size and np.isfinite(nearest := distances.min()):
-                pieces = ndimage.label(distances <= max(lesion.level, nearest), np.ones((3, 3, 3)))[0]
-                found.append(Placed(lesion, box, pieces == pieces.flat[distances.argmin()]))
-        return found
+        """A lesion of another tracer is left out where this one has no tissue near it."""
+        found = (self._kept.get(one.key) or self._place(one, *self._distances(one.shape)) for one in lesions)
+        return [one for one in found if one.voxels.size]
 
     def plant(self, image: Array, lesions: list[Placed]) -> None:
         """In place. Uptake changes by the percentage; a signed map by that share of its root mean square."""
         unit = np.sqrt(np.mean(np.square(image))) if self._signed and lesions else None
-        sds = self.tissue.fwhm / FWHM_PER_SD / self._geometry.spacing
-        for lesion, box, mask in lesions:
-            blurred = ndimage.gaussian_filter(mask.astype(np.float32), sds, mode="constant", truncate=BLUR_SDS)
-            reached = (blurred > FAINTEST * blurred.max()) & (self._numbers[box] >= 0)
-            voxels = self._numbers[box][reached]
-            image[voxels] += (
-                blurred[reached] * np.float32(lesion.percent / 100) * (image[voxels] if unit is None else unit)
-            )
+        for lesion, voxels in lesions:
+            numbers, blurred = self._blurred(voxels)
+            image[numbers] += blurred * np.float32(lesion.percent / 100) * (image[numbers] if unit is None else unit)
 
     def mask(self, lesions: list[Placed]) -> Array:
         """(voxels,): the lesions before the blur."""
         row = np.zeros(len(self._voxels), np.uint8)
-        for _, box, mask in lesions:
-            row[self._numbers[box][mask]] = 1
+        for _, voxels in lesions:
+            row[self._numbers.flat[voxels]] = 1
         return row
 
     def rows(self, lesions: list[Placed]) -> Iterator[dict[str, float]]:
         """What the table says of each, as it lies on these voxels."""
-        for lesion, box, mask in lesions:
-            volume = mask.sum() * self.voxel_volume
-            centre = self._millimetres(np.argwhere(mask).mean(0) + [one.start for one in box]).round(2).tolist()
+        for lesion, voxels in lesions:
+            volume = len(voxels) * self.voxel_volume
+            centre = self._millimetres(self._indices(voxels).mean(0)).round(2).tolist()
             size = round(diameter_of(volume), 2), float(f"{volume / 1000:.4g}")
             yield dict(zip(MEASURES, (lesion.percent, *size, *centre, self.tissue.fwhm), strict=True))
+
+    def _drawn(self, key: tuple[int, str, int, int], contrast: Contrast, rng: np.random.Generator) -> Placed:
+        """With as many voxels as its volume asks for: the nearest of those where it may lie."""
+        percent, shape = round(rng.uniform(contrast.low, contrast.high), 2), self._shape(rng)
+        corner, distances = self._distances(shape)
+        level = np.sort(distances[np.isfinite(distances)])[: self._n_voxels(shape.radius)][-1]
+        return self._place(Lesion(key, contrast.name, percent, shape, level), corner, distances)
+
+    def _place(self, lesion: Lesion, corner: Array, distances: Array) -> Placed:
+        """In one piece, and remembered."""
+        indices = np.empty((0, 3), int)
+        if distances.size and np.isfinite(nearest := distances.min()):
+            pieces = ndimage.label(distances <= max(lesion.level, nearest), np.ones((3, 3, 3)))[0]
+            indices = corner + np.argwhere(pieces == pieces.flat[distances.argmin()])
+        if len(self._kept) > self._most_kept:
+            self._kept.clear()
+        placed = Placed(lesion, np.ravel_multi_index(tuple(indices.T), self._allowed.shape).astype(np.int32))
+        return self._kept.setdefault(lesion.key, placed)
+
+    def _blurred(self, voxels: Array) -> tuple[Array, Array]:
+        """The numbers of the modelled voxels that a lesion's blur reaches, and its height at each."""
+        indices, sds = self._indices(voxels), self.tissue.fwhm / FWHM_PER_SD / self._geometry.spacing
+        corner, box = _box(indices.min(0) - BLUR_SDS * sds - 1, indices.max(0) + BLUR_SDS * sds + 1)
+        numbers = self._numbers[box]
+        mask = np.zeros(numbers.shape, np.float32)
+        mask[tuple((indices - corner).T)] = 1
+        blurred = ndimage.gaussian_filter(mask, sds, mode="constant", truncate=BLUR_SDS)
+        reached = (blurred > FAINTEST * blurred.max()) & (numbers >= 0)
+        return numbers[reached], blurred[reached]
+
+    def _n_voxels(self, radius: float) -> int:
+        return max(round(4 / 3 * np.pi * radius**3 / self.voxel_volume), 1)
+
+    def _indices(self, voxels: Array) -> Array:
+        """(voxels, 3), from flat positions."""
+        return np.column_stack(np.unravel_index(voxels, self._allowed.shape))
 
     def _shape(self, rng: np.random.Generator) -> Shape:
         voxel = self._voxels[np.searchsorted(self._chances, rng.random() * self._chances[-1], "right")]
@@ -179,25 +205,27 @@ class Lesioner:
         waves = rng.normal(0, WAVE_NUMBER, (N_WAVES, 3))
         return Shape(centre, rng.uniform(*self.diameters) / 2, axes, waves, rng.uniform(0, 2 * np.pi, N_WAVES))
 
-    def _distances(self, shape: Shape) -> tuple[tuple[slice, ...], Array]:
-        """A box that holds the lesion and its blur, and each voxel's distance; infinite where it may not lie."""
+    def _distances(self, shape: Shape) -> tuple[Array, Array]:
+        """The corner of a box that holds the lesion, and each voxel's distance; infinite where it may not lie."""
         spacing, centre = self._geometry.spacing, np.linalg.solve(self._plan.affine, [*shape.centre, 1])[:3]
         reach = REACH * shape.radius + spacing.max()
-        half = (reach + BLUR_SDS * self.tissue.fwhm / FWHM_PER_SD) / spacing + 1
-        box = tuple(
-            slice(max(int(low), 0), max(int(high) + 1, 0))
-            for low, high in zip(centre - half, centre + half, strict=True)
-        )
+        corner, box = _box(centre - reach / spacing - 1, centre + reach / spacing + 1)
         allowed = self._allowed[box]
-        positions = self._millimetres(np.argwhere(allowed) + [one.start for one in box])
+        positions = self._millimetres(corner + np.argwhere(allowed))
         near, own = np.linalg.norm(positions - shape.centre, axis=1) <= reach, np.full(len(positions), np.inf)
         own[near] = shape.distances(positions[near])
         distances = np.full(allowed.shape, np.inf)
         distances[allowed] = own
-        return box, distances
+        return corner, distances
 
     def _millimetres(self, indices: Array) -> Array:
         return indices @ self._plan.affine[:3, :3].T + self._plan.affine[:3, 3]
+
+
+def _box(low: Array, high: Array) -> tuple[Array, tuple[slice, ...]]:
+    """The voxels between two fractional indices: the first one's index, and slices."""
+    starts, stops = (np.maximum(ends, 0).astype(int) for ends in (low, high + 1))
+    return starts, tuple(map(slice, starts, stops))
 
 
 def diameter_of(volume: float) -> float:
