@@ -1,7 +1,7 @@
 """Which scans stay in a cohort, and whose they are."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -79,8 +79,8 @@ class Verdicts:
 
     def small_classes(self, person_of: Mapping[str, str], fewest: int) -> list[str]:
         """Those with too few people among the scans that are not strays."""
-        labels, people = ([column[row] for row in self._belong] for column in (self.labels, self.people))
-        return _small_classes(self.labels, labels, [person_of[person] for person in people], fewest)
+        scans = ((self.labels[row], person_of[self.people[row]]) for row in self._belong)
+        return small_classes(self.labels, scans, fewest)
 
     def kept(self, person_of: Mapping[str, str], fewest: int, slots: Sequence[str] | None) -> "Kept":
         """The scans that stay under the ids of `person_of`, if every class still has the `fewest` people."""
@@ -103,7 +103,7 @@ class Verdicts:
             ]
             rows = sorted(first.values())
         kept = Kept(np.array(rows), [labels[row] for row in rows], [merged[row] for row in rows], notes, n_merged)
-        if (notes or n_merged) and (small := _small_classes(labels, kept.labels, kept.people, fewest)):
+        if (notes or n_merged) and (small := small_classes(labels, zip(kept.labels, kept.people, strict=True), fewest)):
             raise DataError(
                 f"Fewer than {fewest} people remain in class {listing(small)}. Mend these scans, or leave the class "
                 "out:\n" + "\n".join(f"  {note}" for note in notes)
@@ -151,6 +151,7 @@ def _merged(tracers: Sequence[Verdicts], with_copies: bool) -> dict[str, str]:
     return dict(zip(given, ids.tolist(), strict=True))
 
 
-def _small_classes(classes: Sequence[str], labels: Sequence[str], people: Sequence[str], fewest: int) -> list[str]:
-    sizes = Counter(label for label, _ in set(zip(labels, people, strict=True)))
+def small_classes(classes: Iterable[str], scans: Iterable[tuple[str, str]], fewest: int) -> list[str]:
+    """Each class that has too few people among the (class, person) `scans`, with their number."""
+    sizes = Counter(label for label, _ in set(scans))
     return [f"{name!r} ({sizes[name]})" for name in sorted(set(classes)) if sizes[name] < max(fewest, FEWEST_PEOPLE)]

@@ -11,8 +11,9 @@ from bids_brainsim.io.bids.finding import Scan
 from bids_brainsim.io.bids.query import Query
 from bids_brainsim.io.bids.records import IMAGE, SUBJECT
 from bids_brainsim.io.tables.reading import clean, column_key, stated
-from bids_brainsim.models.training import ONE_CLASS
+from bids_brainsim.models.training import FEWEST_PEOPLE, ONE_CLASS
 from bids_brainsim.progress import log
+from bids_brainsim.screening.verdicts import small_classes
 
 CLASS_COLUMNS = ("group", "diagnosis", "dx", "condition", "class", "label")
 MAX_CLASSES = 200
@@ -72,12 +73,11 @@ def require_sizes(scans: list[Scan], tracers: Iterable[str], fewest: int) -> Non
     names = sorted({scan.label for scan in scans})
     if len(names) > MAX_CLASSES:
         raise DataError(f"There are {len(names)} classes, past the limit of {MAX_CLASSES}. Check --label-column.")
-    sizes = Counter((tracer, label) for tracer, label, _ in {(scan.tracer, scan.label, scan.subject) for scan in scans})
     for tracer in tracers:
-        if small := [f"{name!r} ({sizes[tracer, name]})" for name in names if sizes[tracer, name] < fewest]:
+        if small := small_classes(names, ((one.label, one.subject) for one in scans if one.tracer == tracer), fewest):
             raise DataError(
                 f"Fewer than {fewest} people{tracer and f' with {tracer}'} are in class {listing(small)}. "
-                "Name the classes to keep with --classes, or lower --min-class-size."
+                f"Name the classes to keep with --classes{', or lower --min-class-size' * (fewest > FEWEST_PEOPLE)}."
             )
 
 
