@@ -5,7 +5,7 @@ from math import inf
 from typing import Any, NamedTuple
 
 from bids_brainsim.evaluation.estimates import Metric
-from bids_brainsim.evaluation.verdicts import BY_MEANS, TWO_SIDED, Card, cards
+from bids_brainsim.evaluation.verdicts import BY_MEANS, OWN_TERMS, TWO_SIDED, Card, privacy_card, realism_card, use_card
 from bids_brainsim.models.private.guarantee import Guarantee
 
 NOT_PUBLISHED = "A private dataset holds no figure from real scans. Their owner can see these with --internal-report."
@@ -134,7 +134,19 @@ class Evaluation:
     @property
     def cards(self) -> dict[str, Card]:
         """Each verdict as ``(level, text, certainty, advice)``: with how sure it is, and what to do."""
-        return cards(self.figures, self.regional, self.reason, self.design, self.outdated, self.guarantee)
+        reason, private, privacy = self.reason or "", self.guarantee is not None, self.privacy_risk
+        if not private and privacy.level != "good":
+            privacy = privacy._replace(text=f"{privacy.text} {OWN_TERMS}")
+        return {
+            "realism": realism_card(self.figures, reason, private),
+            "use": use_card(self.figures, self.regional, self.design.get("classes", 2), reason, private),
+            "privacy": privacy,
+        }
+
+    @property
+    def privacy_risk(self) -> Card:
+        """The privacy card, without the terms of use that follow from it."""
+        return privacy_card(self.figures, self.outdated, self.guarantee)
 
     @property
     def verdicts(self) -> dict[str, Verdict]:

@@ -40,6 +40,7 @@ LEAST_SKILL = 0.1
 OWN_TERMS = "Use this output only under the source's own terms. For wider sharing, fit with --epsilon."
 _TRY_DEFAULTS = "If you set --model or -L, try the defaults."
 _MORE_DETAIL = "More people, or a higher --epsilon, give more detail."
+_UNKNOWN, _ASSUME_HIGH = "Nothing is known either way.", "Assume that the risk is high."
 _RESTRICT = "Share the images only with those who may see the real scans."
 _SEE_REGIONS = "--internal-report shows which regions."
 _CORRELATIONS = {"within_person_correlation": "A person's visits", "tracer_correlation": "The tracers' closest regions"}
@@ -68,32 +69,24 @@ class Check(NamedTuple):
     advice: str = ""
 
 
-def cards(
-    figures: Mapping[str, Metric],
-    regional: Mapping[str, Metric],
-    reason: str | None,
-    design: Mapping[str, int],
-    outdated: bool,
-    guarantee: Guarantee | None,
-) -> dict[str, Card]:
-    unknown, look = (
-        "Nothing is known either way.",
-        "Compare some synthetic scans with real ones by eye before you rely on them.",
-    )
-    realism = _realism(figures) if figures else Card(NOT_MEASURED, reason or "", unknown, look)
+def realism_card(figures: Mapping[str, Metric], reason: str, private: bool) -> Card:
+    """`reason` says why there are no `figures`, if there are none."""
+    if figures:
+        return _realism(figures, _remedy(private))
+    advice = "Compare some synthetic scans with real ones by eye before you rely on them."
+    return Card(NOT_MEASURED, reason, _UNKNOWN, advice)
+
+
+def privacy_card(figures: Mapping[str, Metric], outdated: bool, guarantee: Guarantee | None) -> Card:
+    """Without the terms of use, which do not apply to every source."""
     if guarantee:
-        privacy = _guaranteed(guarantee)
-    elif figures:
-        privacy = _privacy(figures, outdated)
-    else:
-        privacy = Card(NOT_MEASURED, f"Assume that the risk is high. {OWN_TERMS}", unknown, _RESTRICT)
-    found = {
-        "realism": realism,
-        "use": _use(figures, regional, design.get("classes", 2), reason or ""),
-        "privacy": privacy,
-    }
-    remedy = _MORE_DETAIL if guarantee else _TRY_DEFAULTS
-    return {topic: card._replace(advice=card.advice.replace(_TRY_DEFAULTS, remedy)) for topic, card in found.items()}
+        return _guaranteed(guarantee)
+    return _privacy(figures, outdated) if figures else Card(NOT_MEASURED, _ASSUME_HIGH, _UNKNOWN, _RESTRICT)
+
+
+def _remedy(private: bool) -> str:
+    """What may mend a fault in the images."""
+    return _MORE_DETAIL if private else _TRY_DEFAULTS
 
 
 def _level(excess: float, margin: float, good: float, poor: float, worst_case: float | None = None) -> str:
@@ -146,7 +139,7 @@ def _card(checks: list[Check], if_good: str, if_uncertain: str) -> Card:
     return Card(level, " ".join(check.text for check in checks if check.text), certainty, advice)
 
 
-def _realism(figures: Mapping[str, Metric]) -> Card:
+def _realism(figures: Mapping[str, Metric], remedy: str) -> Card:
     variance, detection = figures["variance_ratio"], figures["detection_auc"]
     ratio = max(variance.value, 1e-6)
     seen = _auc_level(detection, *DETECTION_LIMITS)
@@ -158,13 +151,13 @@ def _realism(figures: Mapping[str, Metric]) -> Card:
             seen,
             f"Synthetic scans are {words[seen]} from real ones (AUC {detection.value:.2f}; 0.5 is guessing).",
             f"With this many people, the AUC could be {_range(detection, '.2f')}.",
-            f"Do not use them to test methods that depend on noise or fine detail. {_TRY_DEFAULTS}",
+            f"Do not use them to test methods that depend on noise or fine detail. {remedy}",
         ),
         Check(
             _level(abs(log(ratio)), log(max(variance.high / ratio, 1)), *map(log, VARIANCE_LIMITS)),
             f"They have {variance.value:.0%} of the variance of real scans.",
             f"The variance could be {_range(variance)}.",
-            f"Do not take voxelwise power or error rates from these images. {_TRY_DEFAULTS}",
+            f"Do not take voxelwise power or error rates from these images. {remedy}",
         ),
     ]
     return _card(
@@ -174,13 +167,15 @@ def _realism(figures: Mapping[str, Metric]) -> Card:
     )
 
 
-def _use(figures: Mapping[str, Metric], regional: Mapping[str, Metric], n_classes: int, reason: str) -> Card:
-    checks = [*_person_checks(regional), *_regional_checks(regional)]
+def use_card(
+    figures: Mapping[str, Metric], regional: Mapping[str, Metric], n_classes: int, reason: str, private: bool
+) -> Card:
+    checks = [*_person_checks(regional), *_regional_checks(regional, _remedy(private))]
     if "separability" in figures:
-        checks += _classifier_checks(figures, 1 / max(n_classes, 1))
+        checks += _classifier_checks(figures, 1 / max(n_classes, 1), _remedy(private))
     elif not checks:
         text = "It takes two classes, each with people to hold out." if figures else reason
-        return Card(NOT_MEASURED, text, "Nothing is known either way.", "Check any result on the real scans.")
+        return Card(NOT_MEASURED, text, _UNKNOWN, "Check any result on the real scans.")
     elif not figures:
         checks.append(Check("uncertain", "", "Too few people could be held out to test the model on new ones."))
     if regional and "effect_kept" not in regional and n_classes > 1:
@@ -223,7 +218,7 @@ def _person_checks(regional: Mapping[str, Metric]) -> Iterator[Check]:
         )
 
 
-def _regional_checks(regional: Mapping[str, Metric]) -> Iterator[Check]:
+def _regional_checks(regional: Mapping[str, Metric], remedy: str) -> Iterator[Check]:
     if kept := regional.get("effect_kept"):
         yield Check(
             _kept_level(kept, *EFFECT_LIMITS),
@@ -243,7 +238,7 @@ def _regional_checks(regional: Mapping[str, Metric]) -> Iterator[Check]:
             _level(excess, margin * (SPREAD_DOUBT if excess > limits[0] else 1), *limits),
             f"Regional SDs are {spread.value:.0%} of the real ones, in the class that fits worst.",
             f"Chance alone could put the SDs at {spread.real_low:.0%} to {spread.real_high:.0%}.",
-            f"Do not take normal ranges, p-values or power from these images. {_SEE_REGIONS} {_TRY_DEFAULTS}",
+            f"Do not take normal ranges, p-values or power from these images. {_SEE_REGIONS} {remedy}",
         )
     # With so many checks, one would nearly always be uncertain. So these count only if they fail, or most is lost.
     for name, words in _OTHER_FINDINGS.items():
@@ -260,14 +255,14 @@ def _regional_checks(regional: Mapping[str, Metric]) -> Iterator[Check]:
             )
 
 
-def _classifier_checks(figures: Mapping[str, Metric], chance: float) -> Iterator[Check]:
+def _classifier_checks(figures: Mapping[str, Metric], chance: float, remedy: str) -> Iterator[Check]:
     trained, apart = figures["accuracy_trained_on_synthetic"], figures["separability"]
     yield Check(
         _level(trained.real - trained.value, _gap_margin(trained), *ACCURACY_GAP_LIMITS),
         f"A classifier trained on synthetic scans is right for {trained.value:.0%} of new people, against "
         f"{trained.real:.0%} with real ones ({chance:.0%} is chance).",
         f"The classifier's accuracy could be {_range(trained)}.",
-        f"Do not train a classifier on these images alone. {_TRY_DEFAULTS}",
+        f"Do not train a classifier on these images alone. {remedy}",
     )
     level = _level(abs(apart.value - apart.real), _gap_margin(apart), *SEPARABILITY_GAP_LIMITS)
     told = f"Synthetic classes are told apart {apart.value:.0%} of the time, and real ones {apart.real:.0%}."
@@ -275,7 +270,7 @@ def _classifier_checks(figures: Mapping[str, Metric], chance: float) -> Iterator
         level,
         told if level in FAULTS else "",
         f"Synthetic classes are told apart {_range(apart)} of the time, and real ones {apart.real:.0%}.",
-        f"Do not expect an accuracy found within these images to hold for real scans. {_TRY_DEFAULTS}",
+        f"Do not expect an accuracy found within these images to hold for real scans. {remedy}",
     )
     if trained.real_low <= chance + LEAST_SKILL * (1 - chance):
         yield Check("uncertain", "Even real scans do not clearly beat chance.", "Accuracies near chance show little.")
@@ -316,8 +311,7 @@ def _privacy(figures: Mapping[str, Metric], outdated: bool) -> Card:
     if outdated:
         text = f"An earlier release found a membership AUC of {worst.value:.2f}, by a weak attack that understates it."
         if "poor" not in (seen, copied):
-            unknown = "Fit the model again to measure it."
-            return Card(NOT_MEASURED, f"{text} Assume that the risk is high. {OWN_TERMS}", unknown, _RESTRICT)
+            return Card(NOT_MEASURED, f"{text} {_ASSUME_HIGH}", "Fit the model again to measure it.", _RESTRICT)
     checks = [
         Check(seen, text, f"With this many people, the AUC could be {_range(worst, '.2f')}.", _RESTRICT),
         Check(
@@ -326,5 +320,4 @@ def _privacy(figures: Mapping[str, Metric], outdated: bool) -> Card:
             advice=f"{_RESTRICT} {_TRY_DEFAULTS}",
         ),
     ]
-    card = _card(checks, "Check your data-use agreement before sharing: a better attack may exist.", _RESTRICT)
-    return card if card.level == "good" else card._replace(text=f"{card.text} {OWN_TERMS}")
+    return _card(checks, "Check your data-use agreement before sharing: a better attack may exist.", _RESTRICT)

@@ -5,7 +5,6 @@ from dataclasses import replace
 from math import ceil, exp, floor
 
 from bids_brainsim.evaluation.results import Evaluation
-from bids_brainsim.evaluation.verdicts import OWN_TERMS
 from bids_brainsim.models.covariates.columns import Column, written
 from bids_brainsim.models.private.guarantee import Guarantee
 from bids_brainsim.report.run_info import RunInfo
@@ -13,7 +12,6 @@ from bids_brainsim.report.wording import (
     FROM_PHANTOMS,
     NOBODY_TO_PROTECT,
     SOFTWARE,
-    cards_of,
     escaped,
     images_of,
     subjects_of,
@@ -46,7 +44,7 @@ def _bullets(*items: str) -> str:
 
 
 def _of_phantoms(run_info: RunInfo) -> Sections:
-    card, guarantee = cards_of(run_info)["privacy"], run_info.cohort_model.guarantee
+    card, guarantee = run_info.evaluation.privacy_risk, run_info.cohort_model.guarantee
     return {
         "The privacy verdict": [
             NOBODY_TO_PROTECT,
@@ -128,19 +126,13 @@ def _odds(guarantee: Guarantee) -> Iterator[str]:
 
 
 def _without_guarantee(run_info: RunInfo) -> Sections:
+    by_tracer = [replace(one.evaluation, further_tracers={}) for one in run_info.tracers]
     return {
         "What is guaranteed": [
             "Nothing. The model was fitted without differential privacy, so there is no limit to what the dataset "
             "may reveal about one person."
         ],
-        "The measured risk": list(
-            _measured_risk(
-                max(
-                    (replace(one.evaluation, further_tracers={}) for one in run_info.tracers),
-                    key=lambda one: one.membership_auc or 1,
-                )
-            )
-        ),
+        "The measured risk": list(_measured_risk(max(by_tracer, key=lambda one: one.membership_auc or 1))),
         "What the dataset holds of the real data": [
             _bullets(*_contents(run_info)),
             "No real person's name, id, file path, scan or table row was copied from the source.",
@@ -171,11 +163,11 @@ def _measured_risk(evaluation: Evaluation) -> Iterator[str]:
         "The main risk is that someone who already holds a person's scan learns that this person was in the cohort. "
         "That may disclose a diagnosis, or that they took part in a study."
     )
-    card, found = evaluation.cards["privacy"], evaluation.membership_auc
+    card, found = evaluation.privacy_risk, evaluation.membership_auc
     if found is None:
         yield f"**This risk was not measured.** {escaped(evaluation.reason or '')} Assume that it is high."
         return
-    yield f"**Verdict: {card.level}.** {escaped(card.text.removesuffix(OWN_TERMS))} {escaped(card.certainty)}"
+    yield f"**Verdict: {card.level}.** {escaped(card.text)} {escaped(card.certainty)}"
     if evaluation.outdated:
         return
     yield (

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from bids_brainsim.evaluation.verdicts import OWN_TERMS, Card
+from bids_brainsim.evaluation.verdicts import Card
 from bids_brainsim.io.bids.image_type import DEMO_APP
 from bids_brainsim.io.derivatives.dataset import APP
 from bids_brainsim.report.headcount import Headcount
@@ -91,11 +91,10 @@ def source_word(run_info: RunInfo) -> str:
 
 def cards_of(run_info: RunInfo) -> dict[str, Card]:
     """The verdicts, without advice on sharing where the source was phantoms."""
-    cards = run_info.evaluation.cards
+    evaluation = run_info.evaluation
     if not run_info.kind.phantoms:
-        return cards
-    text = cards["privacy"].text.replace(OWN_TERMS, "").strip()
-    return cards | {"privacy": cards["privacy"]._replace(text=text, advice=NOBODY_TO_PROTECT)}
+        return evaluation.cards
+    return evaluation.cards | {"privacy": evaluation.privacy_risk._replace(advice=NOBODY_TO_PROTECT)}
 
 
 def caution(run_info: RunInfo) -> str:
