@@ -3,7 +3,8 @@
 import argparse
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NoReturn
@@ -12,6 +13,7 @@ from bids_brainsim.errors import UsageError
 from bids_brainsim.io.bids.query import NORMALIZATIONS, SESSIONS, Query
 from bids_brainsim.models.config import DECOMPOSITIONS, USUAL_DELTA
 from bids_brainsim.models.registry import MODELS
+from bids_brainsim.settings import EVALUATIONS, LEVELS
 from bids_brainsim.version import __version__
 
 MAX_DIGITS = 39  # Enough for a 128-bit seed.
@@ -95,16 +97,27 @@ class Counts(argparse.Action):
 
 
 def parse(words: Sequence[str]) -> argparse.Namespace:
-    """An option that takes a list would swallow the three arguments after it, so those are also tried first."""
-    words, parser = [_with_dashes(word) for word in words], build_parser()
-    try:
-        return parser.parse_args(words)
-    except UsageError:
-        ends = [n + 1 for n, word in enumerate(words) if n > 3 and word in ("participant", "group")]
-        ends = [end for end in ends if not any(word.startswith("-") for word in words[end - 4 : end])]
-        if not (ends and words[0].startswith("-")):
-            raise
-        return parser.parse_args([*words[ends[0] - 3 : ends[0]], *words[: ends[0] - 3], *words[ends[0] :]])
+    return parse_in_any_order(build_parser(), words, 3, lambda word: word in LEVELS)
+
+
+def parse_in_any_order(
+    parser: argparse.ArgumentParser, words: Sequence[str], n_positional: int, may_be_last: Callable[[str], bool]
+) -> argparse.Namespace:
+    """An option that takes a list would swallow the positional arguments after it, so those are also tried first.
+
+    They follow some option's value, and end in a word that `may_be_last`, before another option or the end.
+    """
+    words = [_with_dashes(word) for word in words]
+    is_option = [word.startswith("-") for word in words] + [True]
+    orders = [words]
+    for end in range(n_positional + 2, len(words) + 1) if is_option[0] else ():
+        start = end - n_positional
+        if is_option[end] and may_be_last(words[end - 1]) and not any(is_option[start - 1 : end]):
+            orders.append([*words[start:end], *words[:start], *words[end:]])
+    for order in orders[:-1]:
+        with suppress(UsageError):
+            return parser.parse_args(order)
+    return parser.parse_args(orders[-1])
 
 
 def _with_dashes(word: str) -> str:
@@ -266,7 +279,7 @@ def _orders(add: Any) -> None:
 def _evaluation(add: Any) -> None:
     add(
         "--evaluate",
-        choices=("none", "quick", "full"),
+        choices=EVALUATIONS,
         default="quick",
         help="the audit and report; full adds the paper's experiments (default: %(default)s)",
     )
