@@ -10,6 +10,7 @@ import numpy as np
 from bids_brainsim.arrays import Array
 from bids_brainsim.errors import DataError, listing
 from bids_brainsim.io.tables import ids
+from bids_brainsim.io.tables.data_frames import is_gap
 from bids_brainsim.io.tables.visits import rows_by, session_labels, since_first, visit_ranks, years_of
 from bids_brainsim.models.training import ONE_CLASS
 from bids_brainsim.screening.verdicts import Kept
@@ -96,12 +97,8 @@ def _per_scan(values: Any, what: str, n_scans: int) -> Array:
     return array
 
 
-def _is_gap(value: object) -> bool:
-    return value is None or str(value) in ("nan", "<NA>", "NaT")
-
-
 def _texts(values: Any, what: str, n_scans: int) -> list[str]:
-    return ["" if _is_gap(value) else str(value) for value in _per_scan(values, what, n_scans).tolist()]
+    return ["" if is_gap(value) else str(value) for value in _per_scan(values, what, n_scans).tolist()]
 
 
 def _stated(values: Any, what: str, n_scans: int) -> list[str]:
@@ -115,7 +112,7 @@ def _years(values: Any, n_scans: int) -> tuple[Array, bool]:
     times = _per_scan(values, "times", n_scans)
     try:
         if times.dtype == object:
-            stated = [None if _is_gap(value) else value for value in times.tolist()]
+            stated = [None if is_gap(value) else value for value in times.tolist()]
             are_dates = any(hasattr(value, "year") or isinstance(value, np.datetime64) for value in stated)
             times = np.array(stated, "M8[s]" if are_dates else float)
         years = years_of(times) if times.dtype.kind in "Mm" else times.astype(float)

@@ -9,6 +9,7 @@ from bids_brainsim.arrays import Array
 from bids_brainsim.evaluation.maps import CohortMaps, ReportMaps
 from bids_brainsim.evaluation.paper.tmaps import TMap
 from bids_brainsim.evaluation.paper.vaf import pairs_of
+from bids_brainsim.evaluation.regional.findings import minus
 from bids_brainsim.report.pictures import Scale, Slicer, Strip, X, Y, Z, extent
 from bids_brainsim.report.run_info import RunInfo, cohorts_of
 
@@ -58,9 +59,9 @@ class Panels:
         """Every pair of classes; or where those are too many, each class against the average class."""
         names, pairs, identity = self._classes, pairs_of(self._classes), np.eye(len(self._classes), dtype=np.float32)
         if len(pairs) <= MOST_PAIRS:
-            contrasts = [(_minus(names[one], names[other]), identity[one] - identity[other]) for one, other in pairs]
+            contrasts = [(minus(names[one], names[other]), identity[one] - identity[other]) for one, other in pairs]
         else:
-            contrasts = [(_minus(name, "average"), row - row.mean()) for name, row in zip(names, identity, strict=True)]
+            contrasts = [(minus(name, "average"), row - row.mean()) for name, row in zip(names, identity, strict=True)]
         cohorts = self._cohorts.values()
         rows = [(label, [weights @ cohort.class_means for cohort in cohorts]) for label, weights in contrasts]
         return _panel(self._compared, list(self._cohorts), rows, True, self._units) if rows else None
@@ -70,7 +71,7 @@ class Panels:
             return np.where(t_map.significant, t_map.t, np.nan)
 
         maps = self._maps.t_maps
-        rows = [(_minus(*pair), [surviving(t_map) for t_map in maps[pair]]) for pair in pairs if pair in maps]
+        rows = [(minus(*pair), [surviving(t_map) for t_map in maps[pair]]) for pair in pairs if pair in maps]
         anatomy = self._reference.sd if self._signed else self._reference.mean
         backdrop = self._compared.pixels(anatomy / extent(anatomy))
         return _panel(self._compared, list(self._cohorts), rows, True, "t", backdrop) if rows else None
@@ -88,10 +89,6 @@ def _panel(
     scale = Scale.fitting((pixels for _, row in sliced for pixels in row), signed, units)
     images = [(label, [scale.image(pixels, backdrop) for pixels in row]) for label, row in sliced]
     return Panel(strip, scale, headings, images)
-
-
-def _minus(one: str, other: str) -> str:
-    return f"{one} \N{MINUS SIGN} {other}"
 
 
 def _often_negative(cohort: CohortMaps) -> bool:

@@ -124,7 +124,7 @@ def compare_regions(
     # The measures are the regions, and then left less right for each pair.
     measures = [np.hstack([one.values[:, varies], one.values[:, left] - one.values[:, right]]) for one in cohorts]
     names = [regions.names[region] for region in varies]
-    names += [_minus(regions.names[one], regions.names[other]) for one, other in zip(left, right, strict=True)]
+    names += [minus(regions.names[one], regions.names[other]) for one, other in zip(left, right, strict=True)]
     samples = [
         _sample(one._replace(values=values), shared, LEAST_SD * measures[0].std(0), seed)
         for seed, (one, values) in enumerate(zip(cohorts, measures, strict=True))
@@ -164,7 +164,7 @@ def _findings(
     samples: list[RegionalSample], classes: list[str], names: list[str], n_regions: int
 ) -> dict[str, Finding]:
     regional, sided, pairs = slice(n_regions), slice(n_regions, None), pairs_of(tuple(classes))
-    contrasts = [_minus(classes[one], classes[other]) for one, other in pairs]
+    contrasts = [minus(classes[one], classes[other]) for one, other in pairs]
     ratios = [f"{classes[one]} / {classes[other]}" for one, other in pairs]
     slopes = {sample: sample.slopes() for sample in samples}
     estimable = [number for number in slopes[samples[0]] if number in slopes[samples[1]]]
@@ -200,7 +200,7 @@ def _findings(
 def _regressor_names(columns: Sequence[Column]) -> list[str]:
     names = []
     for column in columns:
-        levels = [f"{column.name}: {_minus(level, column.levels[0])}" for level in column.levels[1:]]
+        levels = [f"{column.name}: {minus(level, column.levels[0])}" for level in column.levels[1:]]
         names += levels or [f"{column.name}, per {(column.high - column.low) / column.coded_range:.3g}"]
     return names
 
@@ -237,5 +237,5 @@ def _metric(synthetic: Array, real: Array) -> Metric:
     return Metric(*np.concatenate([synthetic, real]).round(4).tolist())
 
 
-def _minus(one: str, other: str) -> str:
+def minus(one: str, other: str) -> str:
     return f"{one} \N{MINUS SIGN} {other}"

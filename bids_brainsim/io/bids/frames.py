@@ -113,7 +113,7 @@ def odd_windows(windows: Mapping[str, Window]) -> dict[str, str]:
     """What is wrong with each scan that is averaged over other times than most, and so is another quantity."""
     if not windows:
         return {}
-    first, last = sorted(windows.values(), key=sum)[len(windows) // 2]
+    first, last = _usual(windows)
     slack = max(SLACK_SECONDS, (1 - COVERAGE) * (last - first))
     return {
         name: f"{name} runs from {start:g} to {end:g} s after injection, but other scans' frames from {first:g} to "
@@ -127,10 +127,15 @@ def odd_static_windows(windows: Mapping[str, Window]) -> dict[str, str]:
     """The same for a cohort of 3D scans, whose times cannot be chosen and so need agree only roughly."""
     if not windows:
         return {}
-    first, last = sorted(windows.values(), key=sum)[len(windows) // 2]
+    first, last = _usual(windows)
     return {
         name: f"{name} was taken {start:g} to {end:g} s after injection, but other scans {first:g} to {last:g} s "
         "after it, so it shows another quantity. Leave it out, or correct InjectionStart and FrameTimesStart."
         for name, (start, end) in windows.items()
         if abs(start + end - first - last) > (STATIC_RATIO - 1) * min(abs(start + end), abs(first + last))
     }
+
+
+def _usual(windows: Mapping[str, Window]) -> Window:
+    """The median by midpoint."""
+    return sorted(windows.values(), key=sum)[len(windows) // 2]

@@ -23,8 +23,13 @@ def text_columns(table: Any, what: str) -> tuple[dict[str, list[str]], list[str]
     return cells, [f"row {row}" for row in range(shape[0])]
 
 
+def is_gap(value: object) -> bool:
+    """Whether it is Python's, NumPy's or pandas' missing value."""
+    return value is None or str(value) in ("nan", "<NA>", "NaT")
+
+
 def _text(value: object) -> str:
-    return "" if value is None or str(value) in ("nan", "<NA>") else clean(str(value))
+    return "" if is_gap(value) else clean(str(value))
 
 
 def covariate_cells(table: Any) -> tuple[dict[str, list[str]], list[str], dict[str, Source]]:
