@@ -4,8 +4,7 @@ import argparse
 import re
 import shlex
 import sys
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from bids_brainsim.cli.main import run_command
 from bids_brainsim.cli.parser import Parser, natural, parse_in_any_order, path, positive
@@ -46,7 +45,6 @@ def main(words: Sequence[str] | None = None) -> int:
 def _next_command(options: argparse.Namespace) -> list[str]:
     from bids_brainsim.demo import study
 
+    words = ["bids-brainsim", str(options.folder), "OUTPUT_DIR", "group"]
     labels = [study.TRACERS[name].label for name in options.tracer]
-    return ["bids-brainsim", str(options.folder), "OUTPUT_DIR", "group"] + ["--tracer-label", *labels] * bool(
-        labels[1:]
-    )
+    return [*words, "--tracer-label", *labels] if len(labels) > 1 else words
