@@ -35,7 +35,8 @@ from bids_brainsim.settings import Order
 from bids_brainsim.simulator import BrainSimulator
 from bids_brainsim.study_audit import compare_people, people_counts
 
-_OTHER_SCANS = "These are not the scans that the simulator was fitted to. For others, use `evaluate`."
+_OTHER_SCANS = "These are not the scans that the simulator was fitted to."
+_USE_EVALUATE = "For others, use `evaluate`."
 
 
 @fill_doc
@@ -67,9 +68,10 @@ def audit(simulator: BrainSimulator, cohort: Cohort, *, atlas: Any = None, exper
         [one.name for one in simulator.tracers_],
     )
     if [part.tracer for part in parts] != names:
-        raise DataError(_OTHER_SCANS)
+        raise DataError(f"{_OTHER_SCANS} {_USE_EVALUATE}")
     for part, tracer in zip(parts, simulator.tracers_, strict=True):
-        _require_own_scans(part.training, tracer.saved.cohort_model)
+        require_own_scans(part.training, tracer.saved.cohort_model)
+        _require_covariates(part.training, tracer.saved.cohort_model)
     regions, by_person = [_regions(part, simulator.mask, atlas) for part in parts], None
     if study := simulator.study_:
         if study.follow_up and parts[0].sessions is None:
@@ -99,11 +101,11 @@ def audit(simulator: BrainSimulator, cohort: Cohort, *, atlas: Any = None, exper
     return simulator.evaluation_
 
 
-def _require_own_scans(real: TrainingSet, model: CohortModel) -> None:
-    same_scans = (real.classes, tuple(real.class_sizes)) == (model.classes, model.class_sizes)
-    if not same_scans or not np.array_equal(real.geometry.mask, model.geometry.mask):
-        raise DataError(_OTHER_SCANS)
-    _require_covariates(real, model)
+def require_own_scans(real: TrainingSet, model: CohortModel, remedy: str = _USE_EVALUATE) -> None:
+    """As far as classes, sizes and voxels tell. A private model's sizes are noisy."""
+    same_sizes = model.guarantee or tuple(real.class_sizes) == model.class_sizes
+    if real.classes != model.classes or not same_sizes or not np.array_equal(real.geometry.mask, model.geometry.mask):
+        raise DataError(f"{_OTHER_SCANS} {remedy}")
 
 
 def _allocator(data: CohortData) -> Allocate:
@@ -117,8 +119,7 @@ def _audit_private(simulator: BrainSimulator, cohort: Cohort, atlas: Any, experi
     sampler, model, threads = simulator.sampler(), simulator.cohort_model_, simulator.threads
     data = owners_data(cohort, model.geometry, threads)
     real, regions = data.training, _regions(data, None, atlas)
-    if real.classes != model.classes:
-        raise DataError(_OTHER_SCANS)
+    require_own_scans(real, model)
     _require_covariates(real, model)
     evaluation = holdout.without_refit(real, model, _allocator(data), np.random.default_rng(simulator.seed_))
     simulator.report_maps_ = maps = report_maps_of(sampler, real, threads, regions)

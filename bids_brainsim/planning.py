@@ -10,6 +10,7 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from bids_brainsim.arrays import Array
+from bids_brainsim.auditing import require_own_scans
 from bids_brainsim.cohort import Cohort, cohort_parts
 from bids_brainsim.docstrings import fill_doc
 from bids_brainsim.errors import DataError, UsageError, listing
@@ -258,9 +259,7 @@ def _real_scans(
         parts = cohort_parts(replace(cohort, covariates=None), simulator.mask, threads, warn=False)
     data = next((part for part in parts if part.tracer == own.name), parts[0])
     real = data.training
-    same_sizes = model.guarantee or tuple(real.class_sizes) == model.class_sizes
-    if real.classes != model.classes or not same_sizes or not np.array_equal(data.format.modelled, own.format.modelled):
-        raise DataError("These are not the scans that the simulator was fitted to. Give those, or leave out cohort.")
+    require_own_scans(real, model, "Give those, or leave out cohort.")
     in_order = np.arange(len(real)) if data.order is None else np.argsort(data.order, kind="stable")
     if simulator.study_:
         # A person counts under the class of their first visit.
