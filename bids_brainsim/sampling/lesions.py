@@ -176,8 +176,8 @@ class Lesioner:
             indices = corner + np.argwhere(pieces == pieces.flat[distances.argmin()])
         if len(self._kept) > self._most_kept:
             self._kept.clear()
-        placed = Placed(lesion, np.ravel_multi_index(tuple(indices.T), self._allowed.shape).astype(np.int32))
-        return self._kept.setdefault(lesion.key, placed)
+        voxels = np.asarray(np.ravel_multi_index(tuple(indices.T), self._allowed.shape), np.int32)
+        return self._kept.setdefault(lesion.key, Placed(lesion, voxels))
 
     def _blurred(self, voxels: Array) -> tuple[Array, Array]:
         """The numbers of the modelled voxels that a lesion's blur reaches, and its height at each."""
