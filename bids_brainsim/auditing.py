@@ -32,10 +32,9 @@ from bids_brainsim.private_fit import owners_data
 from bids_brainsim.resources import available_cpus
 from bids_brainsim.sampling.sampler import Allocate, in_memory
 from bids_brainsim.settings import Order
-from bids_brainsim.simulator import BrainSimulator
+from bids_brainsim.simulator import OTHER_SCANS, BrainSimulator
 from bids_brainsim.study_audit import compare_people, people_counts
 
-_OTHER_SCANS = "These are not the scans that the simulator was fitted to."
 _USE_EVALUATE = "For others, use `evaluate`."
 
 
@@ -68,9 +67,9 @@ def audit(simulator: BrainSimulator, cohort: Cohort, *, atlas: Any = None, exper
         [one.name for one in simulator.tracers_],
     )
     if [part.tracer for part in parts] != names:
-        raise DataError(f"{_OTHER_SCANS} {_USE_EVALUATE}")
+        raise DataError(f"{OTHER_SCANS} {_USE_EVALUATE}")
     for part, tracer in zip(parts, simulator.tracers_, strict=True):
-        require_own_scans(part.training, tracer.saved.cohort_model)
+        tracer.require_own_scans(part.training, _USE_EVALUATE)
         _require_covariates(part.training, tracer.saved.cohort_model)
     regions, by_person = [_regions(part, simulator.mask, atlas) for part in parts], None
     if study := simulator.study_:
@@ -101,13 +100,6 @@ def audit(simulator: BrainSimulator, cohort: Cohort, *, atlas: Any = None, exper
     return simulator.evaluation_
 
 
-def require_own_scans(real: TrainingSet, model: CohortModel, remedy: str = _USE_EVALUATE) -> None:
-    """As far as classes, sizes and voxels tell. A private model's sizes are noisy."""
-    same_sizes = model.guarantee or tuple(real.class_sizes) == model.class_sizes
-    if real.classes != model.classes or not same_sizes or not np.array_equal(real.geometry.mask, model.geometry.mask):
-        raise DataError(f"{_OTHER_SCANS} {remedy}")
-
-
 def _allocator(data: CohortData) -> Allocate:
     return partial(DiskMatrix, folder=data.spill) if data.spill else in_memory
 
@@ -119,7 +111,7 @@ def _audit_private(simulator: BrainSimulator, cohort: Cohort, atlas: Any, experi
     sampler, model, threads = simulator.sampler(), simulator.cohort_model_, simulator.threads
     data = owners_data(cohort, model.geometry, threads)
     real, regions = data.training, _regions(data, None, atlas)
-    require_own_scans(real, model)
+    simulator.tracers_[0].require_own_scans(real, _USE_EVALUATE)
     _require_covariates(real, model)
     evaluation = holdout.without_refit(real, model, _allocator(data), np.random.default_rng(simulator.seed_))
     simulator.report_maps_ = maps = report_maps_of(sampler, real, threads, regions)

@@ -10,7 +10,6 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from bids_brainsim.arrays import Array
-from bids_brainsim.auditing import require_own_scans
 from bids_brainsim.cohort import Cohort, cohort_parts
 from bids_brainsim.docstrings import fill_doc
 from bids_brainsim.errors import DataError, UsageError, listing
@@ -259,7 +258,7 @@ def _real_scans(
         parts = cohort_parts(replace(cohort, covariates=None), simulator.mask, threads, warn=False)
     data = next((part for part in parts if part.tracer == own.name), parts[0])
     real = data.training
-    require_own_scans(real, model, "Give those, or leave out cohort.")
+    own.require_own_scans(real, "Give those, or leave out cohort.")
     in_order = np.arange(len(real)) if data.order is None else np.argsort(data.order, kind="stable")
     if simulator.study_:
         # A person counts under the class of their first visit.

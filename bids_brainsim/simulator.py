@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from bids_brainsim.arrays import Array
 from bids_brainsim.cohort import Cohort, cohort_parts
 from bids_brainsim.docstrings import fill_doc
-from bids_brainsim.errors import UsageError
+from bids_brainsim.errors import DataError, UsageError
 from bids_brainsim.evaluation.maps import ReportMaps
 from bids_brainsim.evaluation.results import NOT_PUBLISHED, Evaluation
 from bids_brainsim.io.model_file.archive import SavedModel
@@ -24,6 +24,7 @@ from bids_brainsim.models.covariates.columns import CovariateTable
 from bids_brainsim.models.fitted import fit_cohort_model
 from bids_brainsim.models.study.model import require_people_model
 from bids_brainsim.models.study.visits import DATES
+from bids_brainsim.models.training import TrainingSet
 from bids_brainsim.numerics.batches import new_seed
 from bids_brainsim.ordering import lesions_for, request_for
 from bids_brainsim.private_fit import fit_privately
@@ -37,6 +38,8 @@ from bids_brainsim.scan_format import ScanFormat
 from bids_brainsim.settings import Effect, Lesion, Order, StrPath, build
 from bids_brainsim.study_fit import fit_people
 
+OTHER_SCANS = "These are not the scans that the simulator was fitted to."
+
 
 class FittedTracer(NamedTuple):
     """One kind of scan. Its `name` is "" if it is the only one."""
@@ -45,6 +48,14 @@ class FittedTracer(NamedTuple):
     saved: SavedModel
     format: ScanFormat
     guard: CopyGuard | None
+
+    def require_own_scans(self, real: TrainingSet, remedy: str) -> None:
+        """As far as classes, sizes and voxels tell. A private model's sizes are noisy."""
+        model = self.saved.cohort_model
+        same_sizes = model.guarantee or tuple(real.class_sizes) == model.class_sizes
+        same_voxels = np.array_equal(real.geometry.mask, model.geometry.mask)
+        if not (real.classes == model.classes and same_sizes and same_voxels):
+            raise DataError(f"{OTHER_SCANS} {remedy}")
 
 
 @fill_doc
@@ -347,14 +358,9 @@ class BrainSimulator(BaseEstimator):
             saved.evaluation, further_tracers={one.name: one.saved.evaluation for one in self.tracers_[1:]}
         )
         self.classes_, self.n_components_ = np.unique(saved.labels), saved.cohort_model.n_components
-        self.format_, self.seed_, self.image_type_, self.options_ = (
-            self.tracers_[0].format,
-            seed,
-            saved.image_type,
-            options,
-        )
+        self.format_, self.image_type_ = self.tracers_[0].format, saved.image_type
+        self.seed_, self.options_, self._screened_seed = seed, options, None
         self.report_maps_: ReportMaps | None = None
-        self._screened_seed = None
         self.warn()
         return self
 
