@@ -77,6 +77,18 @@ def test_an_inputs_meta_is_its_sidecar(config, task, capsys):
     assert sidecars_in(task / "output")[0].items() >= {"Units": "SUVR", "TracerName": "FDG"}.items()
 
 
+def test_each_tracer_has_its_verdicts_and_the_internal_report_stays_out_of_the_output(config, task):
+    for item, volume in zip(config["_inputs"][1:], volumes(seed=1), strict=True):
+        config["images"].append(str(save(Path(f"../staged/{len(config['images'])}/pet.nii.gz"), volume)))
+        config["_inputs"].append(item | {"meta": item["meta"] | {"TracerName": "PIB", "Units": "SUVR"}})
+    code, product = run(config | {"tracer_label": "FDG PIB", "internal_report": "internal.html", "n_subjects": 1})
+    assert code == 0
+    wrote, *verdicts = (message["msg"] for message in product["brainlife"])
+    assert wrote == "Wrote 2 synthetic subjects with 4 scans"
+    assert [text.partition(":")[0] for text in verdicts[2::3]] == ["Privacy of FDG", "Privacy of PIB"]
+    assert sorted(os.listdir()) == ["config.json", "internal.html", "output", "product.json"]
+
+
 def test_a_dataset_can_stand_in_for_the_images(task, dataset, capsys):
     assert run({"bids_dir": "../in", "sed": 1} | QUICK)[0] == 0
     assert "ignored: sed" in capsys.readouterr().err
@@ -91,6 +103,10 @@ def test_a_dataset_can_stand_in_for_the_images(task, dataset, capsys):
         ({"frames": [0, 60.5], "seed": 0}, ["--frames", "0", "60.5", "--seed", "0"]),
         ({"effect": "A a.nii -15 B b.nii 5"}, EFFECTS),
         ({"effect": [["A", "a.nii", -15], ["B", "b.nii", 5]]}, EFFECTS),
+        ({"lesion": "A -40:-10 B 5"}, ["--lesion", "A", "-40:-10", "--lesion", "B", "5"]),
+        ({"lesion_mm": [8, 12], "lesion_map": "m.nii"}, ["--lesion-mm", "8", "12", "--lesion-map", "m.nii"]),
+        ({"epsilon": 3, "delta": 1e-6, "template": ""}, ["--epsilon", "3", "--delta", "1e-6"]),
+        ({"sessions": "all", "tracer_label": "FDG PIB"}, ["--sessions", "all", "--tracer-label", "FDG", "PIB"]),
         ({"n_subjects": 5, "quiet": True, "overwrite": False}, ["-n", "5", "-q"]),
     ],
 )
@@ -116,6 +132,7 @@ def test_negative_numbers_may_have_an_exponent(task):
         ({"labels": "absent.tsv"}, 66, "absent.tsv"),
         ({"overwrite": "no"}, 64, "true or false"),
         ({"classes": "'AD"}, 64, "split into words"),
+        ({"lesion": ["AD", [-40, -10]]}, 64, "takes CLASS PERCENT"),
         ({"seed": [1, 2]}, 64, "cannot be"),
         ({"model": "other"}, 64, "invalid choice"),
     ],

@@ -54,9 +54,11 @@ def test_an_invocation_of_every_input_sets_every_option(tmp_path):
 
 def test_boutiques_launches_the_main_job(dataset, output, tmp_path):
     invocation = REQUIRED | {"seed": 0, "n_subjects": ["AD=2", "NOR=1"], "model": "mvn", "overwrite": False}
+    invocation |= {"lesion_1_class": "NOR", "lesion_1_percent": "-40:-10", "internal_report": "internal.html"}
     (tmp_path / "invocation.json").write_text(json.dumps(invocation))
     told = bosh(tmp_path, "exec", "launch", "--no-container", "--skip-data-collection", DESCRIPTOR, "invocation.json")
-    assert len(image_paths(output)) == 3
+    assert [path.name.endswith("_mask.nii.gz") for path in image_paths(output)] == [False, False, True, False]
+    assert "internal.html (owner_report" in told
     for entry in descriptor()["output-files"]:
         if entry["path-template"].startswith("[OUTPUT_DIR]"):
             assert f"{entry['path-template'].replace('[OUTPUT_DIR]', 'out')} ({entry['id']}" in told

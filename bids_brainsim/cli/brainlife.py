@@ -3,7 +3,7 @@
 import os
 import shlex
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -75,6 +75,9 @@ def _words(option: Option, value: object) -> list[str]:
             raise UsageError(f"{option.name} in {CONFIG} takes true or false, not {value!r}.")
         return [flag] if value else []
     items = _items(option, value)
+    if option.count and len(items) % option.count:
+        parts = " ".join(option.action.metavar or ())
+        raise UsageError(f"{option.name} in {CONFIG} takes {parts}, not {value!r}. See {flag} in bids-brainsim --help.")
     if option.count and option.accumulates:
         return [word for at in range(0, len(items), option.count) for word in (flag, *items[at : at + option.count])]
     if option.accumulates or (len(items) == 1 and not option.count):
@@ -97,12 +100,21 @@ def _items(option: Option, value: object) -> list[str]:
 
 
 def _product(summary: str) -> dict[str, Any]:
-    messages = [{"type": "success", "msg": summary.partition("\n")[0]}]
+    messages = [{"type": "success", "msg": summary.partition("\n")[0].removesuffix(":")}]
     product = {"brainlife": messages, "summary": summary.replace(f": {Path.cwd()}/", ": ")}
     if (figures := OUTPUT / "docs/evaluation.json").exists():
         evaluation = read_json(figures)
-        for topic, verdict in evaluation["verdicts"].items():
-            kind = "info" if verdict["level"] == "good" else "warning"
-            messages.append({"type": kind, "msg": f"{topic.capitalize()}: {verdict['text']}"})
+        messages += [
+            message for one in (evaluation, *evaluation["further_tracers"].values()) for message in _verdicts(one)
+        ]
         product |= {name: evaluation[name] for name in _HEADLINES}
     return product
+
+
+def _verdicts(evaluation: Mapping[str, Any]) -> Iterator[dict[str, str]]:
+    """One tracer's. A private dataset is not meant to have more than its guarantee."""
+    of = f" of {evaluation['tracer']}" if evaluation["tracer"] else ""
+    for topic, verdict in evaluation["verdicts"].items():
+        if topic == "privacy" or not evaluation["guarantee"]:
+            kind = "info" if verdict["level"] == "good" else "warning"
+            yield {"type": kind, "msg": f"{topic.capitalize()}{of}: {verdict['text']}"}

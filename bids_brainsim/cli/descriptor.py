@@ -28,7 +28,8 @@ _OVERRIDES: dict[str, Entry] = {
     "internal_report": {"type": "String"},
     "analysis_level": {"value-choices": list(LEVELS)},
 }
-_PART_TYPES = {"FILE": "File", "MAP": "File", "PERCENT": "Number"}
+# The other parts of a repeated option are text, as a lesion's range of percentages is.
+_PART_TYPES = {("effect", "MAP"): "File", ("effect", "PERCENT"): "Number"}
 # The id, the input that locates it, the path below that, and the name. The participant level writes none.
 _OUTPUTS = (
     ("dataset", "output_dir", "", "The synthetic BIDS derivatives dataset"),
@@ -36,6 +37,8 @@ _OUTPUTS = (
     ("report", "output_dir", "/docs/report.html", "The report"),
     ("evaluation", "output_dir", "/docs/evaluation.json", "The figures of the evaluation"),
     ("methods", "output_dir", "/docs/methods.md", "The methods text"),
+    ("privacy", "output_dir", "/docs/privacy.md", "The privacy statement"),
+    ("lesions", "output_dir", "/docs/truth/lesions.tsv", "The planted lesions"),
     ("saved_model", "save_model", "", "The fitted model"),
     ("owner_report", "internal_report", "", "The internal report, which shows real scans"),
 )
@@ -86,7 +89,7 @@ def _repeats(option: Option) -> list[list[Entry]]:
     return [
         [
             _entry(f"{option.name}_{use}_{part.lower()}", option)
-            | {"type": _PART_TYPES.get(part, "String")}
+            | {"type": _PART_TYPES.get((option.name, part), "String")}
             | ({} if position else {"command-line-flag": option.flag})
             for position, part in enumerate(option.action.metavar or ())
         ]

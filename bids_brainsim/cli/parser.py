@@ -268,8 +268,8 @@ def _orders(add: Any) -> None:
         "--lesion",
         nargs=2,
         action="append",
-        metavar=("CLASS", "CONTRAST"),
-        help="give each subject of a class a lesion and its mask; CONTRAST is a percentage, or a range such as -40:-10",
+        metavar=("CLASS", "PERCENT"),
+        help="give each subject of a class a lesion and its mask; PERCENT may be a range such as -40:-10",
     )
     add("--lesion-mm", nargs=2, type=float, metavar=("LOW", "HIGH"), help="its diameter (default: 12 30 in a human)")
     add("--lesion-rate", type=float, metavar="P", help="the share of subjects who have one (default: 1)")
