@@ -14,3 +14,14 @@ def dataset(tmp_path):
 @pytest.fixture
 def output(tmp_path):
     return tmp_path / "out"
+
+
+@pytest.fixture(scope="module")
+def few_trees():
+    """For modules that run audits but do not judge the detection AUC, whose forests take most of an audit's time."""
+    from sklearn.ensemble import RandomForestClassifier
+
+    fit = RandomForestClassifier.fit
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(RandomForestClassifier, "fit", lambda self, *data: fit(self.set_params(n_estimators=4), *data))
+        yield

@@ -136,3 +136,9 @@ def validator_issues(dataset):
     command = [Path(sys.executable).with_name("bids-validator-deno"), "--format", "json", dataset]
     report = json.loads(subprocess.run(command, capture_output=True, text=True, check=False).stdout)
     return {(issue["severity"], issue["code"], issue.get("subCode")) for issue in report["issues"]["issues"]}
+
+
+def use_folds(patch, n_folds):
+    """For tests that need the layout of the paper's experiments, and not their precision."""
+    for module in ("vaf", "experiments"):
+        patch.setattr(f"bids_brainsim.evaluation.paper.{module}.N_FOLDS", n_folds)

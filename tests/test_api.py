@@ -32,6 +32,8 @@ from bids_brainsim.io.bids.query import Query
 from bids_brainsim.io.nifti.packed import DiskMatrix
 from bids_brainsim.workflows import init_brainsim_wf
 
+pytestmark = pytest.mark.usefixtures("few_trees")
+
 PUBLIC = [
     getattr(bids_brainsim, name) for name in bids_brainsim.__all__ if name not in ("__version__", "BrainSimError")
 ]

@@ -9,13 +9,15 @@ import nibabel as nib
 import numpy as np
 import pytest
 from scipy import ndimage
-from support import make_dataset, refusal, snapshot, synthesize, volumes
+from support import make_dataset, refusal, snapshot, synthesize, use_folds, volumes
 
 from bids_brainsim import BrainSimulator, audit, load_cohort, write_report
 from bids_brainsim.evaluation.estimates import Metric
 from bids_brainsim.evaluation.maps import Exposure
 from bids_brainsim.models.covariates.top_coding import top_coded
 from bids_brainsim.numerics.copula import fit_copulas
+
+pytestmark = pytest.mark.usefixtures("few_trees")
 
 LABELS = ["AD", "NOR"] * 8
 AGES = [60, 71, 66, 80, 74, 63, 69, 77, 72, 65, 79, 61, 68, 75, 70]
@@ -76,7 +78,8 @@ def test_no_map_of_a_model_of_signed_scans_holds_most_of_their_sampling_noise():
     assert np.linalg.norm(model.mean - pattern) < np.linalg.norm(own)
 
 
-def test_a_full_evaluation_publishes_single_figures_and_no_real_map(tmp_path):
+def test_a_full_evaluation_publishes_single_figures_and_no_real_map(tmp_path, monkeypatch):
+    use_folds(monkeypatch, 3)  # More than two, so that a figure for each fold would show.
     cohort = load_cohort(make_dataset(tmp_path / "in", LABELS))
     simulator = BrainSimulator("mvn", 3, random_state=0, n_jobs=1).fit(cohort)
     found = audit(simulator, cohort, experiments=True).to_json()

@@ -10,6 +10,8 @@ from sklearn.metrics import roc_curve
 from bids_brainsim import BrainSimulator, Cohort, audit, evaluate
 from bids_brainsim.evaluation.audit.privacy import Scores, share_identified
 
+pytestmark = pytest.mark.usefixtures("few_trees")
+
 SHAPE = (10, 10, 10)
 MASK = nib.Nifti1Image(np.ones(SHAPE, "u1"), np.diag([16.0, 16, 16, 1]))
 ANATOMY = np.random.default_rng(0).uniform(20, 40, 1000)

@@ -24,6 +24,8 @@ from support import (
 from bids_brainsim import BrainSimError, BrainSimulator, audit, load_cohort, write_derivatives
 from bids_brainsim.demo.cohort import draw_cohort
 
+pytestmark = pytest.mark.usefixtures("few_trees")
+
 LABELS = ["AD", "NOR"] * 20
 PRIVATE = ["--epsilon", "20", "--classes", "AD", "NOR", "--seed", "0", "--evaluate", "none"]
 
@@ -123,6 +125,8 @@ def test_each_fit_has_new_noise_but_a_saved_or_resumed_one_does_not(study, tmp_p
     everywhere = save(tmp_path / "map.nii.gz", np.ones(first.shape[1:], "f4"))
     loading = ["--from-model", tmp_path / "model.npz", "-n", "3", "--seed", "0", "--effect", "AD", everywhere, "-50"]
     synthesize("none", tmp_path / "loaded", *loading, base=[])
+    own_map = ["--effect", "AD", save(tmp_path / "sub-01/anat/mask.nii", np.float32(volumes()[0] > 0)), "-10"]
+    assert "one person's" in refusal("none", tmp_path / "planted", *loading, *own_map, code=64, base=[])
     np.testing.assert_allclose(images_in(tmp_path / "loaded"), first * np.repeat([0.5, 1], 3)[:, None, None, None])
     assert "epsilon = 20" in (tmp_path / "loaded/README").read_text()
     assert "pip install 'bids-brainsim[private]'" in refusal(source, tmp_path / "third", code=66, base=options)

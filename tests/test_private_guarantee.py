@@ -25,6 +25,8 @@ from bids_brainsim.models.training import TrainingSet
 from bids_brainsim.numerics.geometry import Geometry
 from bids_brainsim.numerics.matrix import ScanMatrix
 
+pytestmark = pytest.mark.usefixtures("few_trees")
+
 ANY_ROWS = arrays(np.float64, st.tuples(st.integers(1, 3), st.just(6)), elements=st.floats())
 RADII = st.floats(1e-12, 1e15)
 PROPERTY = settings(max_examples=40, deadline=None, derandomize=True)

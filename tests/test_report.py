@@ -16,7 +16,7 @@ import nibabel as nib
 import numpy as np
 import pytest
 from PIL import Image
-from support import AFFINE, REPEATABLE_MODELS, SHAPE, make_dataset, snapshot, synthesize, volumes
+from support import AFFINE, REPEATABLE_MODELS, SHAPE, make_dataset, snapshot, synthesize, use_folds, volumes
 
 from bids_brainsim import publishing
 from bids_brainsim.evaluation.results import METRICS
@@ -27,6 +27,8 @@ from bids_brainsim.report.documents import report_page, write_documents
 from bids_brainsim.report.panels import Panels
 from bids_brainsim.report.pictures import DIVERGING, HEAT, Scale, Slicer, Strip, X, Y, Z
 from bids_brainsim.report.wording import escaped
+
+pytestmark = pytest.mark.usefixtures("few_trees")
 
 AWKWARD = ("<img src=x onerror=alert(1)>", "$a$ | *b* \"c\" 'd' {{ é }} 患者")
 CHROMIUM_FLAGS = [
@@ -48,9 +50,7 @@ def run_info_of(folder, labels, *options, images=None):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(publishing, "write_documents", recording)
-        # The report needs the experiments' layout, not their precision.
-        patch.setattr("bids_brainsim.evaluation.paper.vaf.N_FOLDS", 2)
-        patch.setattr("bids_brainsim.evaluation.paper.experiments.N_FOLDS", 2)
+        use_folds(patch, 2)
         synthesize(make_dataset(folder / "in", labels, images), folder / "out", "-n", "2", "--nprocs", "1", *options)
     return seen[0]
 

@@ -11,6 +11,8 @@ from support import REPEATABLE_MODELS, images_in, make_dataset, participants, re
 
 from bids_brainsim import BrainSimError, BrainSimulator
 
+pytestmark = pytest.mark.usefixtures("few_trees")
+
 DATA = Path(__file__).with_name("data")
 KEPT = DATA / "v1-calibrated.npz"
 DRAW = ["--seed", "0", "--evaluate", "none"]

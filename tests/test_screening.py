@@ -15,6 +15,8 @@ from bids_brainsim.numerics.geometry import Geometry
 from bids_brainsim.screening.rescans import rescans
 from bids_brainsim.screening.sample import Sample
 
+pytestmark = pytest.mark.usefixtures("few_trees")
+
 MM = 8
 AFFINE = np.diag([MM, MM, MM, 1.0])
 RAW = draw_cohort("fdg", 10, MM, 0).volumes

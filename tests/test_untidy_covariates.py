@@ -15,6 +15,8 @@ from bids_brainsim.models.covariates.columns import CovariateTable
 from bids_brainsim.models.covariates.distribution import CovariateDistribution
 from bids_brainsim.models.covariates.inference import covariate_table
 
+pytestmark = pytest.mark.usefixtures("few_trees")
+
 N = 60
 ILL = np.arange(N) % 2 == 0
 AGES = [*range(60, 86), *range(65, 79)]
