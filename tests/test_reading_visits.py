@@ -139,6 +139,16 @@ def test_dates_come_from_the_tables_of_scans(tmp_path, dataset_name, own_names):
     assert load_cohort(root, **options).times[2] == pytest.approx(4)
 
 
+def test_the_tables_of_scans_also_say_which_scan_is_a_persons_first(tmp_path):
+    root = make_study(tmp_path)
+    (root / "sessions.tsv").unlink()
+    add_scans_tables(root, own_names=False)
+    cohort = load_cohort(
+        root, tracer_label="FDG", session_label=["late", "soon"], normalization="none", min_class_size=4
+    )
+    np.testing.assert_allclose(cohort.images[0].dataobj, FDG[0, "soon"] / FDG[0, "soon"].max())
+
+
 def test_dates_of_scans_are_checked_and_never_published(tmp_path, output):
     root, options = make_study(tmp_path / "in"), ["--sessions", "all", "--tracer-label", "FDG", "--seed", "0"]
     (root / "sessions.tsv").unlink()

@@ -220,7 +220,7 @@ def _counted(
     if query.sessions == "all":
         scans = sessions.every_visit(scans, query, ScansTables(sidecars))
     else:
-        scans, later = sessions.earliest(scans, query)
+        scans, later = sessions.earliest(scans, query, ScansTables(sidecars))
     classes.require_sizes(scans, query.by_tracer(), query.min_class_size)
     return scans, later
 

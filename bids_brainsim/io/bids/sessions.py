@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import replace
 from datetime import datetime
 
@@ -22,15 +23,15 @@ _DAY, _CLOCK = r"(\d{4})([-/.])(\d\d?)\2(\d\d?)", r"(\d\d?)[:.-]?(\d\d)(?:[:.-]?
 _DATE = re.compile(rf"(?i){_DAY}(?!\d)(?:[T _,]+{_CLOCK})?")
 
 
-def earliest(scans: list[Scan], query: Query) -> tuple[list[Scan], Counter[str]]:
+def earliest(scans: list[Scan], query: Query, scans_tables: ScansTables) -> tuple[list[Scan], Counter[str]]:
     """One scan of each person, class and tracer, ordered by person; and how many later visits each tracer had."""
     kept, later = [], Counter[str]()
     for rows in rows_by((scan.subject, scan.label, scan.tracer) for scan in scans).values():
         own = [scans[row] for row in rows]
         own.sort(key=lambda scan: (ids.visit_order(scan.session), ids.natural(scan.entities.get("run")), scan.path))
-        times = {scan.cells.get(TIME, "") for scan in own}
-        if len(times) > 1 and not any(map(is_missing, times)):
-            own.sort(key=lambda scan: _stated_date(scan, query))
+        times = {scan: _times_of(scan, query, scans_tables) for scan in own} if len(own) > 1 else {}
+        if all(times.values()) and len({text for stated in times.values() for text in stated}) > 1:
+            own.sort(key=lambda scan: _earliest_of(times[scan], query))
         kept.append(own[0])
         later[own[0].tracer] += len({_visit(scan) for scan in own}) - 1
     if len(kept) < len(scans):
@@ -54,9 +55,9 @@ def every_visit(scans: list[Scan], query: Query, scans_tables: ScansTables) -> l
             )
     if len(runs) < len(scans):
         log.info("Later runs of the same session, left out: %d.", len(scans) - len(runs))
-    scans = [own[0] for own in runs]
+    scans = [first for first, *_ in runs]
     people, tracers = [scan.subject for scan in scans], [scan.tracer for scan in scans]
-    dates = [_date_of(scan, query, scans_tables) for scan in scans]
+    dates = [_earliest_of(own, query) if (own := _times_of(scan, query, scans_tables)) else None for scan in scans]
     times = years_of(np.array(dates, "M8[s]"))
     sessions = session_labels(people, tracers, [scan.session or "" for scan in scans], times)
     ranks = visit_ranks(people, sessions, times)
@@ -76,15 +77,15 @@ def _visit(scan: Scan) -> object:
     return scan.session or (scan.path if IMAGE in scan.cells else None)
 
 
-def _date_of(scan: Scan, query: Query, scans_tables: ScansTables) -> datetime | None:
-    """A table of sessions wins over one of scans."""
-    if not is_missing(scan.cells.get(TIME, "")):
-        return _stated_date(scan, query)
-    return min((_moment(row.cells[TIME], f"in {row}", query) for row in scans_tables.dated_rows(scan)), default=None)
+def _times_of(scan: Scan, query: Query, scans_tables: ScansTables) -> dict[str, str]:
+    """Each time that is written for a scan, and where. A table of sessions wins over one of scans."""
+    if not is_missing(text := scan.cells.get(TIME, "")):
+        return {text: f"of sub-{scan.subject} in {query.labels or query.bids_dir}"}
+    return {row.cells[TIME]: f"in {row}" for row in scans_tables.dated_rows(scan)}
 
 
-def _stated_date(scan: Scan, query: Query) -> datetime:
-    return _moment(scan.cells[TIME], f"of sub-{scan.subject} in {query.labels or query.bids_dir}", query)
+def _earliest_of(times: Mapping[str, str], query: Query) -> datetime:
+    return min(_moment(text, where, query) for text, where in times.items())
 
 
 def _moment(text: str, where: str, query: Query) -> datetime:
