@@ -37,7 +37,9 @@ WIDEST_DETECTION_MARGIN = 0.27
 # Accuracies say something of use only if real scans surely get this share of the way from chance to perfect.
 LEAST_SKILL = 0.1
 
-OWN_TERMS = "Use this output only under the source's own terms. For wider sharing, fit with --epsilon."
+OWN_TERMS = (
+    "Use this output only under the source's own terms. For wider sharing, fit with --epsilon (one tracer, no visits)."
+)
 _TRY_DEFAULTS = "If you set --model or -L, try the defaults."
 _MORE_DETAIL = "More people, or a higher --epsilon, give more detail."
 _UNKNOWN, _ASSUME_HIGH = "Nothing is known either way.", "Assume that the risk is high."
