@@ -1,7 +1,6 @@
 """Measuring realism, use and privacy: of a fitted simulator, or of any generator's images."""
 
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,7 +18,6 @@ from bids_brainsim.evaluation.regional.findings import RegionalFindings, Regiona
 from bids_brainsim.evaluation.regional.regions import Atlas, Regions, regions_of
 from bids_brainsim.evaluation.results import Evaluation
 from bids_brainsim.io.atlas import read_atlas, whole_labels
-from bids_brainsim.io.nifti.packed import DiskMatrix
 from bids_brainsim.io.nifti.sources import Volume, read_mask
 from bids_brainsim.io.tables.data_frames import covariate_cells
 from bids_brainsim.models.covariates.columns import CovariateTable, split_type
@@ -30,7 +28,6 @@ from bids_brainsim.numerics.matrix import ScanMatrix
 from bids_brainsim.numerics.statistics import count_people
 from bids_brainsim.private_fit import owners_data
 from bids_brainsim.resources import available_cpus
-from bids_brainsim.sampling.sampler import Allocate, in_memory
 from bids_brainsim.settings import Order
 from bids_brainsim.simulator import OTHER_SCANS, BrainSimulator
 from bids_brainsim.study_audit import compare_people, people_counts
@@ -81,7 +78,7 @@ def audit(simulator: BrainSimulator, cohort: Cohort, *, atlas: Any = None, exper
     for number, data in enumerate(parts):
         sampler, real = simulator.sampler(tracer=number), data.training
         model = sampler.cohort_model
-        refitter = Refitter(model.config, _allocator(data))
+        refitter = Refitter(model.config)
         evaluation, exposed = _held_out(data, refitter.for_audit(model), rng)
         maps = report_maps_of(sampler, real, simulator.threads, None if by_person else regions[number])
         maps = replace(
@@ -100,10 +97,6 @@ def audit(simulator: BrainSimulator, cohort: Cohort, *, atlas: Any = None, exper
     return simulator.evaluation_
 
 
-def _allocator(data: CohortData) -> Allocate:
-    return partial(DiskMatrix, folder=data.spill) if data.spill else in_memory
-
-
 def _audit_private(simulator: BrainSimulator, cohort: Cohort, atlas: Any, experiments: bool) -> Evaluation:
     """Nothing is refitted. The model hardly depends on any one person, so its own people serve as unseen ones."""
     if experiments:
@@ -113,7 +106,7 @@ def _audit_private(simulator: BrainSimulator, cohort: Cohort, atlas: Any, experi
     real, regions = data.training, _regions(data, None, atlas)
     simulator.tracers_[0].require_own_scans(real, _USE_EVALUATE)
     _require_covariates(real, model)
-    evaluation = holdout.without_refit(real, model, _allocator(data), np.random.default_rng(simulator.seed_))
+    evaluation = holdout.without_refit(real, model, np.random.default_rng(simulator.seed_))
     simulator.report_maps_ = maps = report_maps_of(sampler, real, threads, regions)
     simulator.evaluation_ = _with_regional(replace(evaluation, guarantee=model.guarantee), maps.regional)
     return simulator.evaluation_
@@ -130,7 +123,7 @@ def _held_out(data: CohortData, refitter: Refitter, rng: np.random.Generator) ->
     real = data.training
     if real.n_people < FEWEST_UNSEEN:
         return holdout.audit(real, refitter, rng), []
-    attack = MeanAttack(real, refitter.allocate)
+    attack = MeanAttack(real)
     evaluation, scores = holdout.audit(real, refitter, rng, attack), attack.exposure(rng)
     people: dict[int, Exposure] = {}
     for row in np.argsort(-scores):
@@ -235,7 +228,7 @@ def _against_unseen(
     outsiders, known = halves(real, unseen[0], rng) if len(unseen) == 1 else map(rng.permutation, unseen)
     if min(count_people(real.people[rows]) for rows in (outsiders, known)) < FEWEST_UNSEEN // 2:
         return too_few
-    attack = MeanAttack(real, in_memory)
+    attack = MeanAttack(real)
     scans, real = real.where_measured(scans), replace(real, scans=real.where_measured(real.scans))
     pool = GramPool.from_voxels(real, scans, classes)
     comparison = Comparison(real, scans, pool, members, outsiders, known, reference_given=len(unseen) > 1)

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any
 
 import nibabel as nib
@@ -89,8 +88,7 @@ class CohortData:
     The fields from `image_type` to `intensities` are from `load_cohort`.
 
     `options` are the reading options that the output records, and `covariates` the columns that the user was handed.
-    `spill` is the folder for matrices that memory cannot hold. `screened` names the scans that were left out, merged
-    or filled, so it is for the data's owner alone.
+    `screened` names the scans that were left out, merged or filled, so it is for the data's owner alone.
     """
 
     training: TrainingSet
@@ -99,7 +97,6 @@ class CohortData:
     image_type: ImageType | None = None
     options: Mapping[str, Any] = field(default_factory=dict)
     covariates: Any = None
-    spill: Path | None = None
     intensities: Intensities = field(default_factory=Intensities)
     screened: Sequence[str] = ()
     tracer: str = ""

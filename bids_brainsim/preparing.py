@@ -159,7 +159,6 @@ class Preparer:
             ScanFormat(training.geometry, selection.grid),
             kept.rows,
             selection.kind,
-            spill=plan.spill,
             intensities=intensities,
             screened=tidier.notes,
             **described,

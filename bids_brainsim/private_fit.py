@@ -140,4 +140,4 @@ def _data(cohort: Cohort, scans: SeparateScans, geometry: Geometry, threads: int
         table = declared_table(cells, warn)
     matrix = stack(scans.read, n_scans, geometry.mask.ravel(), threads, scans.spill)
     training = TrainingSet.of(matrix, *labels_and_people(cohort, n_scans), geometry, table)
-    return CohortData(training, ScanFormat(geometry, scans.grid), np.arange(n_scans), spill=scans.spill)
+    return CohortData(training, ScanFormat(geometry, scans.grid), np.arange(n_scans))

@@ -15,6 +15,8 @@ from bids_brainsim.models.config import ModelConfig
 from bids_brainsim.models.fitted import CohortModel
 from bids_brainsim.models.study.model import Study, TracerScans, fit_study
 from bids_brainsim.models.study.visits import Visits
+from bids_brainsim.models.working_grid import on_working_grid
+from bids_brainsim.scan_format import ScanFormat
 
 
 def fit_people(parts: Sequence[CohortData], config: ModelConfig) -> tuple[Study, list[CohortModel]]:
@@ -22,8 +24,10 @@ def fit_people(parts: Sequence[CohortData], config: ModelConfig) -> tuple[Study,
     if unfit := [part.tracer for part in parts if not re.fullmatch("[a-zA-Z0-9+]*", part.tracer)]:
         raise DataError(f"A tracer's name goes into file names, so write {unfit[0]!r} with letters and digits only.")
     visits, years, rows = visits_of(parts)
-    tracers = [TracerScans(part.tracer, part.training, own) for part, own in zip(parts, rows, strict=True)]
-    return fit_study(tracers, visits, years, partial(_sources, parts), config)
+    tracers = [
+        TracerScans(part.tracer, *on_working_grid(part.training), own) for part, own in zip(parts, rows, strict=True)
+    ]
+    return fit_study(tracers, visits, years, partial(_sources, parts, tracers), config)
 
 
 def visits_of(parts: Sequence[CohortData]) -> tuple[Visits, Array | None, list[Array]]:
@@ -61,9 +65,17 @@ def _fit_for_names(visits: Visits) -> Visits:
     return replace(visits, sessions=np.array([labels[session] for session in visits.sessions.tolist()]))
 
 
-def _sources(parts: Sequence[CohortData], theirs: int, ours: int) -> Array:
-    """For each modelled voxel of our tracer, the nearest of theirs, or -1 where they have none."""
-    source, target = parts[theirs].format, parts[ours].format
+def _sources(parts: Sequence[CohortData], tracers: Sequence[TracerScans], theirs: int, ours: int) -> Array:
+    """For each point of our tracer's working grid, the nearest of theirs, or -1 where they have none."""
+    sources = _nearest_voxels(parts[theirs].format, parts[ours].format)
+    if enlargement := tracers[ours].enlargement:
+        sources = sources[enlargement.resampler.voxels_of_points()]
+    if enlargement := tracers[theirs].enlargement:
+        sources = np.append(enlargement.resampler.points_of_voxels(), -1)[sources].astype(np.int32)
+    return sources
+
+
+def _nearest_voxels(source: ScanFormat, target: ScanFormat) -> Array:
     assert source.grid and target.grid
     voxels = np.argwhere(target.geometry.mask)[:, ::-1]
     voxels = np.rint(nib.affines.apply_affine(np.linalg.solve(source.grid.affine, target.grid.affine), voxels)).astype(

@@ -20,7 +20,6 @@ from bids_brainsim.evaluation.comparison import GramPool, Refitter
 from bids_brainsim.evaluation.estimates import Estimate, Measured, Metric, auc, bootstrap
 from bids_brainsim.evaluation.results import METRICS, Evaluation
 from bids_brainsim.models.config import ModelConfig
-from bids_brainsim.sampling.sampler import in_memory
 
 MASK = nib.Nifti1Image(np.ones(SHAPE, "u1"), AFFINE)
 AUDITED = ["--model", "mvn", "--seed", "0", "--nprocs", "1"]
@@ -206,7 +205,7 @@ def test_splits_are_by_person_and_swap_their_halves():
 
 def test_a_class_too_small_to_hold_out_is_left_out_of_the_accuracies():
     real = training_of(sample(["a", "b"] * 9 + ["c"] * 3, 0))
-    evaluation = audit(real, Refitter(ModelConfig("mvn", 3), in_memory), np.random.default_rng(0))
+    evaluation = audit(real, Refitter(ModelConfig("mvn", 3)), np.random.default_rng(0))
     assert evaluation.design["classes"] == 2
     equal = dict.fromkeys(("separability", "accuracy_trained_on_synthetic"), Metric(*[0.9, 0.8, 1] * 2))
     assert "50% is chance" in str(replace(evaluation, figures=evaluation.figures | equal))
@@ -215,10 +214,7 @@ def test_a_class_too_small_to_hold_out_is_left_out_of_the_accuracies():
 
 def test_scans_that_hardly_differ_give_a_reason():
     alike = Cohort(TRAINING.images[[1] + [0] * 19], TRAINING.labels[:20])
-    assert (
-        audit(training_of(alike), Refitter(ModelConfig("mvn", 1), in_memory), np.random.default_rng(0)).reason
-        == TOO_ALIKE
-    )
+    assert audit(training_of(alike), Refitter(ModelConfig("mvn", 1)), np.random.default_rng(0)).reason == TOO_ALIKE
 
 
 def first(cohort, n, scale=1.0, groups=None):

@@ -21,11 +21,10 @@ from bids_brainsim.models.config import ModelConfig
 from bids_brainsim.models.paper.model import PaperModel, ScoreModel
 from bids_brainsim.models.registry import model_class
 from bids_brainsim.numerics.matrix import ScanMatrix
-from bids_brainsim.sampling.sampler import in_memory
 
 
 def mvn(n_components):
-    return Refitter(ModelConfig("mvn", n_components), in_memory)
+    return Refitter(ModelConfig("mvn", n_components))
 
 
 def noise(n_scans):
@@ -74,7 +73,7 @@ def test_vaf_folds_are_by_person():
 @pytest.mark.parametrize("model", ["mvn", "kde"])
 def test_the_gram_matrix_alone_gives_what_the_voxels_do(model):
     real, rows, counts, config = noise(30), np.arange(6, 30), np.array([7, 5]), ModelConfig(model, 8)
-    quick = Refitter(config, in_memory).pool(real, rows, counts, np.random.default_rng(1))
+    quick = Refitter(config).pool(real, rows, counts, np.random.default_rng(1))
     training, labels = real.subset(rows), np.repeat([0, 1], counts)
     fitted = ScoreModel(training, config, model_class(config.model).density)
     paper = PaperModel(training.scans.mean, training.scans.combine(fitted.components.weights), fitted.densities(8))

@@ -28,7 +28,7 @@ from bids_brainsim.numerics.geometry import Geometry
 from bids_brainsim.numerics.matrix import ScanMatrix, mean_weights
 from bids_brainsim.numerics.state import digest_of, split_arrays, state_of, stored
 from bids_brainsim.sampling.request import Request
-from bids_brainsim.sampling.sampler import Sampler, in_memory
+from bids_brainsim.sampling.sampler import Sampler
 
 DATA = Path(__file__).with_name("data")
 KEPT = ("phantom", "mvn", "kde", "gaussian")
@@ -233,7 +233,7 @@ def test_a_new_model_needs_only_its_class_and_a_line_in_the_registry(monkeypatch
 
     geometry, config = Geometry(scans.any(0), np.full(3, 8.0)), ModelConfig("toy")
     real = TrainingSet.of(ScanMatrix(scans[:, geometry.mask]), labels, range(40), geometry)
-    refitter = Refitter(config, in_memory).for_audit(fit_cohort_model(real, config))
+    refitter = Refitter(config).for_audit(fit_cohort_model(real, config))
     evaluation = audit(real, refitter, np.random.default_rng(0))
     assert evaluation.variance_ratio == pytest.approx(1, abs=0.2)
     assert evaluation.detection_auc > 0.9  # White noise is nothing like a scan.

@@ -11,7 +11,7 @@ from bids_brainsim.models.registry import model_class
 from bids_brainsim.models.training import TrainingSet
 from bids_brainsim.numerics.matrix import ScanMatrix
 from bids_brainsim.sampling.request import Request
-from bids_brainsim.sampling.sampler import Allocate, Sampler
+from bids_brainsim.sampling.sampler import Sampler
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,28 +98,19 @@ class Comparison:
 
 
 def draws_of(
-    cohort_model: CohortModel, counts: Array, rng: np.random.Generator, threads: int, allocate: Allocate
+    cohort_model: CohortModel, counts: Array, rng: np.random.Generator, like: ScanMatrix
 ) -> tuple[ScanMatrix, Array]:
-    """So many synthetic scans of each class, and their labels."""
+    """So many synthetic scans of each class, held as those of `like` are; and their labels."""
     request = Request(dict(zip(cohort_model.classes, counts.tolist(), strict=True)))
-    matrix = Sampler(cohort_model, int(rng.integers(2**31)), None, request).matrix(threads, allocate)
-    return ScanMatrix(matrix, threads), np.repeat(np.arange(len(counts)), counts)
+    matrix = Sampler(cohort_model, int(rng.integers(2**31)), None, request).matrix(like.threads, like.allocate)
+    return ScanMatrix(matrix, like.threads), np.repeat(np.arange(len(counts)), counts)
 
 
 @dataclass(frozen=True)
 class Refitter:
-    """Fits the run's model again to some of the real scans, and draws from the result.
-
-    Parameters
-    ----------
-    config : ModelConfig
-        The model and its options.
-    allocate : callable
-        Makes the empty float32 matrix, of a given shape, that holds the draws.
-    """
+    """Fits the run's model again to some of the real scans, and draws from the result."""
 
     config: ModelConfig
-    allocate: Allocate
 
     @property
     def most_components(self) -> int | None:
@@ -139,7 +130,7 @@ class Refitter:
     ) -> tuple[ScanMatrix, Array, CohortModel]:
         """Synthetic scans, their labels, and the model that drew them."""
         cohort_model = fit_cohort_model(training, self.config.within(len(training)))
-        return *draws_of(cohort_model, counts, rng, training.scans.threads, self.allocate), cohort_model
+        return *draws_of(cohort_model, counts, rng, training.scans), cohort_model
 
     def pool(self, real: TrainingSet, rows: Array, counts: Array, rng: np.random.Generator) -> GramPool:
         """All of `real`, and synthetic scans from a model fitted to its `rows`."""

@@ -83,9 +83,9 @@ def report_maps_of(
     cohort_model = sampler.cohort_model
     n_classes, n_voxels = len(cohort_model.classes), cohort_model.n_voxels
     per_class = max(N_DRAWN // n_classes, N_EXAMPLES)
-    axes = cohort_model.model.eigenbrains[:N_EXPLAINED]
+    axes = cohort_model.eigenbrains(N_EXPLAINED)
     axes = axes / np.maximum(np.linalg.norm(axes, axis=1, keepdims=True), 1e-30)
-    origin = cohort_model.model.mean
+    origin = cohort_model.mean
     examples = np.empty((n_classes, N_EXAMPLES, n_voxels), np.float32)
     sums, squares = np.zeros((2, n_classes, n_voxels), np.float32)
     scores = np.empty((n_classes, per_class, len(axes)))

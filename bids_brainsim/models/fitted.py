@@ -1,5 +1,6 @@
 """A fitted model of a cohort, whichever kind it is."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -14,28 +15,34 @@ from bids_brainsim.models.interface import AS_REQUESTED, ComponentChoice, ImageM
 from bids_brainsim.models.private.guarantee import Guarantee
 from bids_brainsim.models.registry import model_class
 from bids_brainsim.models.training import Screening, TrainingSet
+from bids_brainsim.models.working_grid import Enlargement, on_working_grid
 from bids_brainsim.numerics.geometry import Geometry
 from bids_brainsim.numerics.state import digest_of, split_arrays, state_of, stored
 
 
 @dataclass(frozen=True, eq=False)
 class CohortModel:
-    """Everything needed to draw subjects. It holds summaries of the cohort, and no row of it."""
+    """Everything needed to draw subjects. It holds summaries of the cohort, and no row of it.
+
+    The maps of the `model` and the `conditioning` lie on the `working` grid. That is the scans' own, unless there is an
+    `enlargement` to it.
+    """
 
     config: ModelConfig = stored("options")
     classes: tuple[str, ...] = stored("classes", "classes")
     class_sizes: tuple[int, ...] = stored("class_sizes", "classes")
     class_people: tuple[int, ...] = stored("class_people", "classes")
-    geometry: Geometry = stored("geometry")
+    working: Geometry = stored("geometry")
     nonnegative: bool = stored("nonnegative")
     lowest: float = stored("lowest")
     model: ImageModel = stored("model", cls=lambda state: model_class(state["options.model"]))
     choice: ComponentChoice = stored("choice")
     conditioning: Conditioning | None = stored("covariates")
     screening: Screening = stored("screening", default=Screening())
+    enlargement: Enlargement | None = stored("enlargement", default=None)
 
     def dimensions(self) -> dict[str, int]:
-        return {"voxels": int(self.geometry.mask.sum()), "components": self.n_components}
+        return {"voxels": int(self.working.mask.sum()), "components": self.n_components}
 
     @property
     def n_components(self) -> int:
@@ -43,7 +50,29 @@ class CohortModel:
 
     @property
     def n_voxels(self) -> int:
-        return len(self.model.mean)
+        return len(self.mean)
+
+    @property
+    def geometry(self) -> Geometry:
+        """That of the scans, and of every image that is drawn."""
+        return self.enlargement.geometry if self.enlargement else self.working
+
+    @property
+    def mean(self) -> Array:
+        return (self.enlargement or self.model).mean
+
+    def eigenbrains(self, most: int) -> Array:
+        """The leading (eigenbrains, voxels) maps."""
+        maps = self.model.eigenbrains[:most]
+        return np.stack(list(map(self.enlargement.resampler.enlarge, maps))) if self.enlargement else maps
+
+    def draw(self, labels: Array, streams: Sequence[np.random.Generator], shifts: Array | None) -> Array:
+        """As `ImageModel.draw`, on the scans' grid. The shifts are the conditioning's."""
+        return self.enlarged(self.model.draw(labels, streams, shifts))
+
+    def enlarged(self, images: Array) -> Array:
+        """Images of the working grid, on that of the scans."""
+        return self.enlargement.images(images) if self.enlargement else images
 
     @property
     def sizes(self) -> dict[str, int]:
@@ -115,8 +144,14 @@ def fit_cohort_model(training: TrainingSet, config: ModelConfig) -> CohortModel:
     CohortModel
         Nothing is logged: the caller shows its `warnings()`.
     """
+    coarser = model_class(config.model).uses_working_grid
+    return fit_on_working_grid(*(on_working_grid(training) if coarser else (training, None)), config)
+
+
+def fit_on_working_grid(training: TrainingSet, enlargement: Enlargement | None, config: ModelConfig) -> CohortModel:
+    """As `fit_cohort_model`, for scans that `on_working_grid` gave."""
     conditioning, adjusted = condition(training, training.covariates) if training.covariates else (None, training)
     model, choice = model_class(config.model).fit(adjusted, config, training)
     scans, people = tuple(training.class_sizes.tolist()), tuple(training.people_per_class.tolist())
     cohort = (training.classes, scans, people, training.geometry, *training.value_range)
-    return CohortModel(config, *cohort, model, choice, conditioning, training.screening)
+    return CohortModel(config, *cohort, model, choice, conditioning, training.screening, enlargement)

@@ -64,6 +64,8 @@ class ImageModel(ABC):
         What anyone who fits the model must be warned of, if anything. `{model}` stands for its id.
     audit_holds_components : bool
         Whether the audit refits at the published L, instead of choosing L again.
+    uses_working_grid : bool
+        Whether it is fitted, and draws, on a coarser grid than the scans' where that holds them.
     most_components : int or None
         The highest L that the paper's experiments try. With None, they try every L that the cohort allows.
     """
@@ -75,6 +77,7 @@ class ImageModel(ABC):
     rules: ClassVar[Mapping[str, str]] = {}
     caution: ClassVar[str] = ""
     audit_holds_components: ClassVar[bool] = False
+    uses_working_grid: ClassVar[bool] = False
     most_components: ClassVar[int | None] = None
 
     @classmethod

@@ -31,10 +31,6 @@ def batches(counts: Mapping[str, int], n_voxels: int) -> Iterator[Batch]:
             yield Batch(name, range(start, min(start + size, count + 1)))
 
 
-def empty_batch(n_voxels: int) -> Array:
-    return np.zeros((batch_size(n_voxels), n_voxels), np.float32)
-
-
 def padded_product(weights: Array, maps: Array) -> Array:
     """`weights @ maps` for a batch. BLAS rounds differently for other shapes, so a short batch is padded."""
     padded = np.zeros((batch_size(maps.shape[1]), len(maps)), np.float32)

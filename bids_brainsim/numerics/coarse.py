@@ -13,9 +13,8 @@ class CoarseGrid:
     def __init__(self, geometry: Geometry, step: float) -> None:
         fine = DCT(geometry)
         self.box = box = fine.box
-        shape = np.rint(box.mask.shape * box.spacing / np.maximum(box.spacing, step)).astype(int).clip(1)
-        self.spacing = box.spacing * (box.mask.shape / shape)
-        self._dct = DCT(Geometry(np.ones(shape, bool), self.spacing))
+        points = box.coarsened(step)
+        self.shape, self.spacing, self._dct = points.mask.shape, points.spacing, DCT(points)
         # (coarse, fine): to the coarse cosines and back. The root of the lengths' ratio keeps values as they are.
         pairs = [own.T @ whole[: len(own)] for own, whole in zip(self._dct.matrices, fine.matrices, strict=True)]
         self._reducing = [pair * np.float32(np.sqrt(np.divide(*pair.shape))) for pair in pairs]
@@ -23,7 +22,10 @@ class CoarseGrid:
         self._blurs: dict[float, list[Array]] = {}
 
     def reduce(self, row: Array) -> Array:
-        return along_axes(self.box.volume(row), self._reducing)
+        return self.reduce_volume(self.box.volume(row))
+
+    def reduce_volume(self, volume: Array) -> Array:
+        return along_axes(volume, self._reducing)
 
     def enlarge(self, volume: Array) -> Array:
         return along_axes(volume.astype(np.float32, copy=False), self._enlarging)[self.box.mask]

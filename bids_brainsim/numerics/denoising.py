@@ -7,7 +7,7 @@ import numpy as np
 
 from bids_brainsim.arrays import Array
 from bids_brainsim.numerics.dct import DCT, Blur, along_axes
-from bids_brainsim.numerics.geometry import Geometry
+from bids_brainsim.numerics.geometry import Geometry, nearest_samples
 from bids_brainsim.parallel import thread_map
 
 # The wavelengths, in millimetres, of the first band and of the last, which also holds everything finer.
@@ -28,15 +28,11 @@ class Band:
     def __init__(self, whole: DCT, number: int, last: int) -> None:
         wavelength, box = LONGEST / 2**number, whole.box
         step = min(wavelength / POINTS, COARSEST) if number < last else 0
-        shape = np.rint(box.mask.shape * box.spacing / np.maximum(box.spacing, step)).astype(int).clip(1)
-        grid = Geometry(np.ones(shape, bool), box.spacing * (box.mask.shape / shape))
-        self._points = np.ix_(
-            *((2 * np.arange(m) + 1) * n // (2 * m) for m, n in zip(shape, box.mask.shape, strict=True))
-        )
+        grid = box.coarsened(step)
         self._enlarging = [
             fine[: len(own)].T @ own for fine, own in zip(whole.matrices, DCT(grid).matrices, strict=True)
         ]
-        self._is_whole = tuple(shape) == box.mask.shape
+        self._shape, self._is_whole = grid.mask.shape, grid.mask.shape == box.mask.shape
         self.mask = self.sampled(box.mask)
         self._dct = DCT(grid, wavelength / 2 if number < last else 0)
         octave = np.minimum(np.log2(np.maximum(self._dct.radial * LONGEST, 1)), last)
@@ -50,7 +46,7 @@ class Band:
 
     def sampled(self, volume: Array) -> Array:
         """A volume of the whole grid, at this band's points."""
-        return volume if self._is_whole else volume[self._points]
+        return volume if self._is_whole else nearest_samples(volume, self._shape)
 
     def enlarged(self, volume: Array) -> Array:
         """A volume of this band, on the whole grid."""

@@ -7,7 +7,7 @@ from typing import Any, Protocol, TypeVar, cast
 import numpy as np
 
 from bids_brainsim.arrays import Array
-from bids_brainsim.parallel import thread_map
+from bids_brainsim.parallel import thread_each, thread_map
 
 Result = TypeVar("Result")
 
@@ -26,12 +26,24 @@ class Matrix(Protocol):
     def __getitem__(self, index: Any, /) -> Array: ...
 
 
-class ScanMatrix:
-    """Some rows of a matrix. Subsets share their parent's storage and Gram matrix."""
+# Makes an empty float32 matrix of a given shape.
+Allocate = Callable[[tuple[int, int]], Any]
 
-    def __init__(self, matrix: Matrix, threads: int = 1, rows: Array | None = None) -> None:
-        self.matrix = matrix
-        self.threads = threads
+
+def in_memory(shape: tuple[int, int]) -> Array:
+    return np.empty(shape, np.float32)
+
+
+class ScanMatrix:
+    """Some rows of a matrix. Subsets share their parent's storage and Gram matrix.
+
+    `allocate` makes the matrices that follow from this one: on disk, if memory cannot hold it.
+    """
+
+    def __init__(
+        self, matrix: Matrix, threads: int = 1, rows: Array | None = None, allocate: Allocate = in_memory
+    ) -> None:
+        self.matrix, self.threads, self.allocate = matrix, threads, allocate
         self.rows = np.arange(matrix.shape[0]) if rows is None else rows
         self.n_voxels = matrix.shape[1]
 
@@ -39,7 +51,7 @@ class ScanMatrix:
         return len(self.rows)
 
     def subset(self, rows: Array) -> "ScanMatrix":
-        part = ScanMatrix(self.matrix, self.threads, self.rows[rows])
+        part = ScanMatrix(self.matrix, self.threads, self.rows[rows], self.allocate)
         if "gram" in vars(self):
             part.gram = recentre(self.gram, rows, rows)
         return part
@@ -55,6 +67,16 @@ class ScanMatrix:
     def map_rows(self, function: Callable[[Array], Result]) -> Iterator[Result]:
         """`function` of a copy of each scan."""
         return thread_map(lambda row: function(self.take([row])[0]), range(len(self)), self.threads)
+
+    def mapped(self, function: Callable[[Array], Array]) -> "ScanMatrix":
+        """A new matrix, of `function` of each scan."""
+        matrix = self.allocate((len(self), len(function(self.take([0])[0]))))
+
+        def fill(row: int) -> None:
+            matrix[row] = function(self.take([row])[0])
+
+        thread_each(fill, range(len(self)), self.threads)
+        return ScanMatrix(matrix, self.threads, allocate=self.allocate)
 
     def at(self, voxels: Array) -> Array:
         """A few voxels of every scan."""
@@ -109,7 +131,7 @@ class ScanMatrix:
 
     def adjusted(self, adjust: Callable[[Array, Array, slice], Array]) -> "ScanMatrix":
         """These scans as changed by `adjust(block, rows, voxels)`, without a second copy of them."""
-        return ScanMatrix(_Adjusted(self, adjust), self.threads)
+        return ScanMatrix(_Adjusted(self, adjust), self.threads, allocate=self.allocate)
 
 
 class _Adjusted:

@@ -104,7 +104,8 @@ class PeopleSampler:
         first, pairs = self.samplers[0], self.scanned(person)
         rows = [[row for tracer, row in pairs if tracer == number] for number in range(len(self.samplers))]
         for attempt in range(first.attempts):
-            images = self._drawer.draw(person.visits, rows, stream(first.seed, person.name, person.draw, attempt))
+            drawn = self._drawer.draw(person.visits, rows, stream(first.seed, person.name, person.draw, attempt))
+            images = [sampler.cohort_model.enlarged(own) for sampler, own in zip(self.samplers, drawn, strict=True)]
             if not any(
                 sampler.bounded_and_close(own).any() for sampler, own in zip(self.samplers, images, strict=True)
             ):

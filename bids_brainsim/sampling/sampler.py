@@ -1,6 +1,6 @@
 """Drawing synthetic subjects from a fitted model."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
@@ -13,6 +13,7 @@ from bids_brainsim.errors import DataError
 from bids_brainsim.models.covariates.columns import CovariateTable
 from bids_brainsim.models.fitted import CohortModel
 from bids_brainsim.numerics.batches import Batch, batches, stream
+from bids_brainsim.numerics.matrix import Allocate, in_memory
 from bids_brainsim.parallel import thread_each, thread_map
 from bids_brainsim.sampling.guard import CopyGuard
 from bids_brainsim.sampling.lesions import Lesioner, Placed
@@ -24,13 +25,6 @@ ATTEMPTS = 20
 N_SCREENED = 64
 # The stream of a subject's covariates, which stay the same however often its image is drawn.
 COVARIATE_STREAM = -1
-
-# Makes an empty float32 matrix of a given shape.
-Allocate = Callable[[tuple[int, int]], Any]
-
-
-def in_memory(shape: tuple[int, int]) -> Array:
-    return np.empty(shape, np.float32)
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +56,7 @@ class Sampler:
         tries = np.zeros(len(labels), int)
         for _ in range(self.attempts):
             streams = [stream(self.seed, batch.name, k, tried) for k, tried in zip(batch.draws, tries, strict=True)]
-            images = cohort_model.model.draw(labels, streams, shifts)
+            images = cohort_model.draw(labels, streams, shifts)
             if not (close := self.bounded_and_close(images)).any():
                 for image, draw in zip(images, batch.draws, strict=True):
                     self.plant(image, batch.name, self.lesions(batch.name, draw))

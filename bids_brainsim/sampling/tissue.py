@@ -33,16 +33,16 @@ class Tissue:
     fwhm: float
 
     @classmethod
-    def of(cls, cohort_model: CohortModel) -> Self:
+    def of(cls, model: CohortModel) -> Self:
         """From the model alone, so that a saved one gives the same."""
-        model, geometry = cohort_model.model, cohort_model.geometry
-        inside = _brain(model.mean, geometry) if cohort_model.nonnegative else np.ones(len(model.mean), bool)
+        geometry = model.geometry
+        inside = _brain(model.mean, geometry) if model.nonnegative else np.ones(len(model.mean), bool)
         scale = scale_to_human(geometry, inside.astype(np.float32))
         spectrum = _Spectrum(geometry.scaled(scale), inside)
         pairs = (model.draw(np.zeros(2, int), np.random.default_rng(n).spawn(2), None) for n in range(N_DIFFERENCES))
         # Either shows too little blur where the other rules: noise in a featureless mean, or anatomy under much noise.
         blurs = [spectrum.blur([one - other for one, other in pairs], DIFFERENCE_POWER)]
-        blurs += [spectrum.blur([model.mean], ANATOMY_POWER)] if cohort_model.nonnegative else []
+        blurs += [spectrum.blur([model.mean], ANATOMY_POWER)] if model.nonnegative else []
         return cls(inside, scale, round(max(FWHM_PER_SD * max(blurs) / scale, geometry.spacing.min()), 2))
 
 

@@ -21,7 +21,6 @@ from bids_brainsim.models.training import FEWEST_PEOPLE, TrainingSet
 from bids_brainsim.numerics.folds import assign_folds
 from bids_brainsim.numerics.statistics import count_people
 from bids_brainsim.progress import track
-from bids_brainsim.sampling.sampler import Allocate
 
 # Unseen people are halved into outsiders and a reference, and each half needs a few.
 FEWEST_UNSEEN = 8
@@ -48,7 +47,7 @@ def audit(
     # A filled-in value is made of other people's, members' or not, so scans are compared only where they were measured.
     measured = replace(real, scans=real.where_measured(real.scans))
     real.scans.gram, measured.scans.gram  # noqa: B018  Computed now, so that subsets share them.
-    attack = attack or MeanAttack(real, generator.allocate)
+    attack = attack or MeanAttack(real)
     try:
         tracked = track(splits, "Auditing with people held out", len(splits))
         repeats, designs = zip(
@@ -76,17 +75,17 @@ def _audit_split(
     scans, labels, refit = generator.draw(training, counts, rng)
     scans = real.where_measured(scans)
     pool = GramPool.from_voxels(measured, scans, labels)
-    comparison = Comparison(measured, scans, pool, members, *halves(real, unseen, rng), model_mean=refit.model.mean)
+    comparison = Comparison(measured, scans, pool, members, *halves(real, unseen, rng), model_mean=refit.mean)
     return measure(comparison, attack, rng), design_of(comparison) | {"L": refit.n_components}
 
 
-def without_refit(real: TrainingSet, model: CohortModel, allocate: Allocate, rng: np.random.Generator) -> Evaluation:
+def without_refit(real: TrainingSet, model: CohortModel, rng: np.random.Generator) -> Evaluation:
     """The realism and use of a model that hardly depends on anyone, with half of its own people as the unseen."""
     members, unseen = hold_outs(real, 1, rng)[0]
     if count_people(real.people[unseen]) < FEWEST_UNSEEN:
         return Evaluation(reason=f"It takes {2 * FEWEST_UNSEEN} people.")
     counts = np.ceil(np.clip(len(members), *SYNTHETIC_SCANS) * real.class_sizes / len(real)).astype(int)
-    scans, labels = draws_of(model, counts, rng, real.scans.threads, allocate)
+    scans, labels = draws_of(model, counts, rng, real.scans)
     comparison = Comparison(real, scans, GramPool.from_voxels(real, scans, labels), members, *halves(real, unseen, rng))
     return Evaluation(summarize([_fidelity(comparison, rng)]), design=design_of(comparison))
 

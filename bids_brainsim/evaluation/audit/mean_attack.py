@@ -15,7 +15,6 @@ from bids_brainsim.models.training import TrainingSet
 from bids_brainsim.numerics.dct import DCT
 from bids_brainsim.numerics.folds import assign_folds
 from bids_brainsim.numerics.matrix import ScanMatrix, energy_about, mean_weights, recentre
-from bids_brainsim.sampling.sampler import Allocate
 
 # Finer waves are beyond a scanner's resolution. At 2 mm they are 7/8 of the work, and add more noise than evidence.
 SHORTEST_MM = 8.0
@@ -42,13 +41,11 @@ class MeanAttack:
     The whitening is learned from members and outsiders alike, so it favours neither.
     """
 
-    def __init__(self, real: TrainingSet, allocate: Allocate) -> None:
+    def __init__(self, real: TrainingSet) -> None:
         scans, self.real = real.where_measured(real.scans), real
         self._dct = DCT(real.human_geometry, SHORTEST_MM)
         self._origin, self._weights = scans.mean, self._voxel_weights(scans.sd)
-        matrix = ScanMatrix(allocate((len(scans), int(np.prod(self._dct.shape)))), scans.threads)
-        for row, cosines in enumerate(scans.map_rows(lambda scan: self._cosines(scan - self._origin))):
-            matrix.put(row, cosines)
+        matrix = scans.mapped(lambda scan: self._cosines(scan - self._origin))
         power = self._smoothed(np.square(matrix.sd))
         self._gain = 1 / np.sqrt(power + np.float32(1e-10 * power.max() + 1e-30))
         self._scans = matrix.adjusted(lambda block, _, cosines: np.multiply(block, self._gain[cosines], out=block))

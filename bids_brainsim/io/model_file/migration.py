@@ -79,7 +79,7 @@ def from_version_1(header: Mapping[str, Any], arrays: State) -> tuple[State, Sta
     add(header["population"], "")
     state["class_people"] = state["class_sizes"]
     state |= {"screening.strays": 0, "screening.merged": 0, "screening.filled": 0, "screening.later": 0}
-    state |= {"lowest": 0.0, "options.epsilon": None, "options.delta": None}
+    state |= {"enlargement": None, "lowest": 0.0, "options.epsilon": None, "options.delta": None}
     if state["options.model"] == "calibrated":
         state |= _calibrated(state)
     # Its attack on the means was a weak one.

@@ -33,7 +33,7 @@ def require_suited(study: Study | None, models: Sequence[CohortModel]) -> None:
     for number, (tracer, model) in enumerate(zip(study.tracers if study else (), models, strict=False)):
         if not isinstance(model.model, CalibratedModel) or model.classes != models[0].classes:
             raise ValueError(f"study.tracers.{number} does not suit its model")
-        sizes = {"voxels": model.n_voxels, "classes": len(model.classes), "clusters": len(model.model.offsets)}
+        sizes = {"voxels": len(model.model.mean), "classes": len(model.classes), "clusters": len(model.model.offsets)}
         _check_shapes(tracer, f"study.tracers.{number}", [], sizes | {"axes": len(model.model.axes)})
 
 

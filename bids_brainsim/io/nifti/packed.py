@@ -5,6 +5,7 @@ import os
 import tempfile
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ import numpy as np
 from bids_brainsim.arrays import Array
 from bids_brainsim.io.nifti.grid import Grid
 from bids_brainsim.io.nifti.writing import as_image
-from bids_brainsim.numerics.matrix import ScanMatrix
+from bids_brainsim.numerics.matrix import Allocate, ScanMatrix, in_memory
 from bids_brainsim.parallel import thread_each
 
 _BITS_SET = np.array([byte.bit_count() for byte in range(256)], np.uint8)
@@ -125,8 +126,8 @@ def stack(
     volume: Callable[[int], PackedVolume], n_scans: int, mask: Array, threads: int, spill: Path | None = None
 ) -> ScanMatrix:
     """The masked volumes as one matrix, kept in the folder `spill` if given."""
-    shape = (n_scans, int(mask.sum()))
-    matrix = DiskMatrix(shape, spill) if spill else np.empty(shape, np.float32)
+    allocate: Allocate = partial(DiskMatrix, folder=spill) if spill else in_memory
+    matrix = allocate((n_scans, int(mask.sum())))
     mask_bits = np.packbits(mask)
 
     def fill(row: int) -> None:
@@ -134,4 +135,4 @@ def stack(
         matrix[row] = packed.values if np.array_equal(packed.bits, mask_bits) else packed.unpack(len(mask))[mask]
 
     thread_each(fill, range(n_scans), threads)
-    return ScanMatrix(matrix, threads)
+    return ScanMatrix(matrix, threads, allocate=allocate)

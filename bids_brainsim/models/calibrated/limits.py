@@ -91,6 +91,12 @@ class Bounds:
 
     @classmethod
     def of(cls, training: TrainingSet) -> "Bounds":
+        bounds = cls.limits_of(training)
+        return replace(bounds, floor=Floor.of(training)) if bounds.proportional else bounds
+
+    @classmethod
+    def limits_of(cls, training: TrainingSet) -> "Bounds":
+        """Without a floor."""
         if not training.nonnegative:
             return cls(False, False, False, 0.0, None, 0.0, None)
         maxima = np.max(list(training.scans.map_blocks(lambda block, _: block.max(1))), axis=0)
@@ -99,14 +105,13 @@ class Bounds:
         # As far again beyond the second highest scan as that is beyond the usual one, which no one person decides.
         highest = max(round(usual, 2), 1) if probabilities else float(f"{2.01 * second - usual:.3g}")
         background = BACKGROUND * float(np.quantile(training.scans.mean, 0.95) or training.scans.mean.max())
-        floor = None if probabilities else Floor.of(training)
-        return cls(True, probabilities, not probabilities, training.value_range.lowest, highest, background, floor)
+        return cls(True, probabilities, not probabilities, training.value_range.lowest, highest, background, None)
 
     def expected(self, class_mean: Array, departure: Array) -> Array:
         """A subject's uptake before texture. It changes by factors where a sum would come near the floor."""
         image = class_mean + departure
         lowest = self.lowest + self.floor.under(image, class_mean) if self.floor else self.lowest
-        return _softly_above(image, class_mean, lowest, self.uptake_knee)
+        return softly_above(image, class_mean, lowest, self.uptake_knee)
 
     def spread(self, expected: Array, mean: Array) -> Array:
         """How many times the cohort's texture a subject has, at each voxel."""
@@ -118,7 +123,7 @@ class Bounds:
         image += expected
         if self.probabilities:
             return np.clip(image, self.lowest, self.highest, out=image)
-        return _softly_above(image, expected, self.lowest, self.knee) if self.nonnegative else image
+        return softly_above(image, expected, self.lowest, self.knee) if self.nonnegative else image
 
     def keeping_variance(self, trials: list[tuple[Array, Array]]) -> "Bounds":
         """With the gain under which trial deviations from their expected images keep their size."""
@@ -129,7 +134,7 @@ class Bounds:
         return bounds
 
 
-def _softly_above(image: Array, usual: Array, lowest: Array | float, knee: float) -> Array:
+def softly_above(image: Array, usual: Array, lowest: Array | float, knee: float) -> Array:
     """In place: from `knee` of the way between `lowest` and `usual`, values approach `lowest` exponentially."""
     heights, above = (usual - lowest) * np.float32(knee), image - lowest
     low = np.flatnonzero((above < heights) & (heights > 0))

@@ -1,7 +1,8 @@
 """The calibrated model: shared structure, a person's traits, and random texture."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import repeat
 from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -26,7 +27,6 @@ from bids_brainsim.models.contrasts import UNCLEAR_Z
 from bids_brainsim.models.effects import EffectEstimator
 from bids_brainsim.models.interface import ComponentChoice, ImageModel
 from bids_brainsim.models.training import TrainingSet
-from bids_brainsim.numerics.batches import empty_batch, padded_product
 from bids_brainsim.numerics.copula import Copula, fit_copulas
 from bids_brainsim.numerics.folds import at_most
 from bids_brainsim.numerics.ica import ica_mixing
@@ -35,7 +35,7 @@ from bids_brainsim.numerics.state import stored
 from bids_brainsim.parallel import thread_map
 
 # Distributions and spectra settle on this many voxel values, within this range of scans, however large the cohort.
-AMPLE_VALUES, AMPLE_SCANS = 5 * 10**7, (150, 1000)
+AMPLE_VALUES, AMPLE_SCANS = 2 * 10**7, (150, 1000)
 # Trial draws that measure how much variance the bounds take.
 N_TRIALS = 6
 # The maps that fitting holds at once, for each voxel of the grid.
@@ -85,6 +85,7 @@ class CalibratedModel(ImageModel):
         BY_BUDGET: f"L was the highest at which the denoised eigenbrains held at most {DETAIL_BUDGET:.0%} of any "
         "typical person's own variation, and at least 1."
     }
+    uses_working_grid = True
     most_components = MOST_COMPONENTS
 
     def dimensions(self) -> dict[str, int]:
@@ -169,7 +170,8 @@ class CalibratedModel(ImageModel):
         return self.mixing.astype(np.float32) @ self.axes[: len(self.mixing)]
 
     def draw(self, labels: Array, streams: Sequence[np.random.Generator], shifts: Array | None) -> Array:
-        return self.render([self._latent(label, stream) for label, stream in zip(labels, streams, strict=True)], shifts)
+        latents = map(self._latent, labels, streams)
+        return np.stack(list(map(self.render, latents, repeat(None) if shifts is None else shifts)))
 
     def variables(self, cluster: int, normals: Array | None) -> Array:
         """Scores on the axes, then steps of the traits, from (draws, variables) normals. None gives the centre."""
@@ -186,39 +188,29 @@ class CalibratedModel(ImageModel):
         """A new texture for a subject with these variables."""
         return self.texture.rough(self.traits(variables)[: self.texture.n_traits], stream)
 
-    def render(self, latents: Sequence[Latent], shifts: Array | None) -> Array:
-        """The (draws, voxels) images of one batch."""
-        images, bounds = np.empty((len(latents), len(self.mean)), np.float32), self.bounds
-        for row, (expected, deviation, finest) in enumerate(self._parts(latents, shifts)):
-            self.scaling.balance(deviation, expected)
-            image = bounds.bounded(expected, deviation)
-            if self.resolution:
-                image = self.resolution.impose(image, self.mean, finest, bounds.lowest if bounds.nonnegative else None)
-            if bounds.highest is not None:
-                np.minimum(image, bounds.highest, out=image)
-            self.scaling.impose(image, self.texture.grid.mask.size)
-            images[row] = image
-        return images
+    def render(self, latent: Latent, shift: Array | None) -> Array:
+        """The (voxels,) image. `shift` is what covariates or time add to its class's mean."""
+        bounds, (expected, deviation, finest) = self.bounds, self._parts(latent, shift)
+        self.scaling.balance(deviation, expected)
+        image = bounds.bounded(expected, deviation)
+        if self.resolution:
+            image = self.resolution.impose(image, self.mean, finest, bounds.lowest if bounds.nonnegative else None)
+        if bounds.highest is not None:
+            np.minimum(image, bounds.highest, out=image)
+        self.scaling.impose(image, self.texture.grid.mask.size)
+        return image
 
-    def _parts(self, latents: Sequence[Latent], shifts: Array | None) -> Iterator[tuple[Array, Array, Array]]:
-        """For each subject of a batch: the expected image, the deviation from it, and the resolution's levels."""
-        n_axes, n_traits = len(self.axes), self.texture.n_traits
-        clusters, drawn = [one.cluster for one in latents], np.array([one.variables for one in latents])
-        traits, textures = list(map(self.traits, drawn)), empty_batch(len(self.mean))
-        for row, one in enumerate(latents):
-            textures[row] = one.rough
+    def _parts(self, latent: Latent, shift: Array | None) -> tuple[Array, Array, Array]:
+        """The expected image, the deviation from it, and the resolution's levels."""
+        traits, finest = np.split(self.traits(latent.variables), [self.texture.n_traits])
+        shared = latent.variables[: len(self.axes)].astype(np.float32) @ self.axes
         # The real residuals have no part along the axes, so the texture's goes.
-        along = (textures @ self.axes.T)[: len(latents)]
-        textures = textures[: len(latents)]
-        textures -= padded_product(along, self.axes)
-        for row, shared in enumerate(padded_product(drawn[:, :n_axes], self.axes)):
-            class_mean, shift = self.mean + self.offsets[clusters[row]], 0 if shifts is None else shifts[row]
-            texture, finest = self.texture.finish(textures[row], traits[row][:n_traits]), traits[row][n_traits:]
-            if self.bounds.proportional:
-                expected = self.bounds.expected(class_mean, shared + shift)
-                yield expected, texture * self.bounds.spread(expected, self.mean), finest
-            else:
-                yield class_mean + shift, texture + shared, finest
+        texture = self.texture.finish(latent.rough - self.axes @ latent.rough @ self.axes, traits)
+        class_mean, added = self.mean + self.offsets[latent.cluster], 0 if shift is None else shift
+        if not self.bounds.proportional:
+            return class_mean + added, texture + shared, finest
+        expected = self.bounds.expected(class_mean, shared + added)
+        return expected, texture * self.bounds.spread(expected, self.mean), finest
 
     def _latent(self, label: int, stream: np.random.Generator) -> Latent:
         clusters = np.flatnonzero(self.weights[label])
@@ -228,9 +220,7 @@ class CalibratedModel(ImageModel):
 
     def keeping_variance(self, threads: int) -> Self:
         def trial(number: int) -> tuple[Array, Array]:
-            return next(self._parts([self._latent(number % len(self.weights), np.random.default_rng(number))], None))[
-                :2
-            ]
+            return self._parts(self._latent(number % len(self.weights), np.random.default_rng(number)), None)[:2]
 
         # Drawn as every image is, so that what the texture caches is rounded as it would be after loading.
         return replace(self, bounds=self.bounds.keeping_variance(list(thread_map(trial, range(N_TRIALS), threads))))

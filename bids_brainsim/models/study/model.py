@@ -12,7 +12,7 @@ from bids_brainsim.models.calibrated.model import CalibratedModel
 from bids_brainsim.models.config import ModelConfig
 from bids_brainsim.models.covariates.columns import CovariateTable
 from bids_brainsim.models.covariates.distribution import CovariateDistribution
-from bids_brainsim.models.fitted import CohortModel, fit_cohort_model
+from bids_brainsim.models.fitted import CohortModel, fit_on_working_grid
 from bids_brainsim.models.registry import MODELS
 from bids_brainsim.models.study.changes import Changes, Coding, fit_changes
 from bids_brainsim.models.study.coupling import FEWEST_FREE, Coupling, Paired
@@ -21,6 +21,7 @@ from bids_brainsim.models.study.schedule import Schedule, fit_schedule
 from bids_brainsim.models.study.trajectories import Trajectories
 from bids_brainsim.models.study.visits import Visits, with_time
 from bids_brainsim.models.training import FEWEST_PEOPLE, TrainingSet
+from bids_brainsim.models.working_grid import Enlargement
 from bids_brainsim.numerics.state import stored
 from bids_brainsim.numerics.statistics import count_people
 
@@ -31,10 +32,11 @@ CLEAR_Z = 2.5
 
 
 class TracerScans(NamedTuple):
-    """A tracer's real scans, and the visit of each."""
+    """A tracer's real scans on its working grid, the way back from that, and the visit of each scan."""
 
     name: str
     training: TrainingSet
+    enlargement: Enlargement | None
     rows: Array
 
 
@@ -104,8 +106,7 @@ def fit_study(
     sources: Callable[[int, int], Array],
     config: ModelConfig,
 ) -> tuple[Study, list[CohortModel]]:
-    """`years` are the visits' dates, if known. `sources(a, b)` gives each voxel of tracer b its counterpart in a."""
-    require_people_model(config)
+    """`years` are the visits' dates, if known. `sources(a, b)` gives each point of tracer b its counterpart in a."""
     first, follow_up = tracers[0].training, None
     if len(visits.later):
         follow_up, visits = _follow_up(visits, years, first)
@@ -125,7 +126,10 @@ def fit_study(
     for number, (earlier, sides) in pairs.items():
         for index, own, other in zip((earlier, number), sides, sides[::-1], strict=True):
             steady[index] = steady[index].with_patterns(own.patterns(other))
-    fitted = [_from_first_visits(fit_cohort_model(training, config), visits) for training in steady]
+    fitted = [
+        _from_first_visits(fit_on_working_grid(training, one.enlargement, config), visits)
+        for training, one in zip(steady, tracers, strict=True)
+    ]
 
     models, parts = [cast("CalibratedModel", one.model) for one in fitted], []
     for number, (one, change) in enumerate(zip(tracers, changes, strict=True)):

@@ -106,7 +106,7 @@ class PersonDrawer:
             roughs = (self._bands[tracer].blend(own.rough, one, np.sqrt(repeats.fresh)) for one in fresh)
             latents = list(map(Latent, clusters, variables, roughs))
         images = [
-            model.render([one], self._shift(tracer, visits, row, labels[row]))
+            model.render(one, self._shift(tracer, visits, row, labels[row]))
             for one, row in zip(latents, rows, strict=True)
         ]
         return np.vstack([np.empty((0, len(model.mean)), np.float32), *images])
@@ -129,7 +129,7 @@ class PersonDrawer:
         return scores @ course.keeping[cluster] + course.wander.draw(home, visits.elapsed[rows], rng, mixing)
 
     def _shift(self, tracer: int, visits: Visits, row: int, label: int) -> Array:
-        """(1, voxels): what covariates, time and any change of class add to the mean of the class `label`."""
+        """(voxels,): what covariates, time and any change of class add to the mean of the class `label`."""
         model, conditioning, follow_up = self._models[tracer], self._conditionings[tracer], self._study.follow_up
         shares = np.eye(len(model.weights))[label]
         # A person who converts lies between their classes throughout, unless a subgroup says where they lie.
@@ -143,7 +143,7 @@ class PersonDrawer:
             changes = repeats.changes
             weights = follow_up.coding.regressors(visits)[row] @ changes.loadings - shares @ changes.centres
             shift += weights.astype(np.float32) @ changes.maps
-        return shift
+        return shift[0]
 
 
 def _at_visit(

@@ -1,0 +1,132 @@
+"""Fitting and drawing at the scans' own resolution, where their grid is finer than that."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import product
+
+import numpy as np
+from scipy import ndimage
+
+from bids_brainsim.arrays import Array
+from bids_brainsim.models.calibrated.limits import Bounds, Scaling, softly_above
+from bids_brainsim.models.training import TrainingSet
+from bids_brainsim.models.value_range import examined
+from bids_brainsim.numerics.coarse import CoarseGrid
+from bids_brainsim.numerics.geometry import Geometry, nearest_samples
+from bids_brainsim.numerics.state import stored
+
+# The working grid has the widest of these steps, in the millimetres of a human brain, that loses no more than this
+# share of the variance between scans. So many pairs of scans measure that.
+STEPS_MM, MOST_LOST, N_PAIRS = (3.2, 2.8, 2.4, 2.0, 1.6), 1e-3, 3
+# It is used only if it has at most this share of the scans' voxels, and so many points on each side.
+MOST_POINTS, FEWEST_ON_A_SIDE = 0.6, 12
+
+
+class Resampler:
+    """Between the voxels of `geometry` and the points of a `working` one, which are about `step` millimetres apart.
+
+    A tight mask has an edge that is sharper than any scanner. If `extended`, maps go on beyond it with their nearest
+    value, and otherwise with zeros.
+    """
+
+    def __init__(self, geometry: Geometry, step: float, extended: bool) -> None:
+        self._grid = CoarseGrid(geometry, step)
+        # One more point all round holds what the mask's outermost voxels need.
+        self.working = Geometry(
+            ndimage.binary_dilation(nearest_samples(geometry.cropped.mask, self._grid.shape)), self._grid.spacing
+        )
+        self._box, self._extended = geometry.cropped, extended
+
+    def reduce(self, row: Array) -> Array:
+        return self._grid.reduce_volume(self._volume(row, self._box))[self.working.mask]
+
+    def enlarge(self, row: Array) -> Array:
+        return self._grid.enlarge(self._volume(row, self.working))
+
+    def voxels_of_points(self) -> Array:
+        """For each working point, the number of the nearest voxel."""
+        return nearest_samples(self._box.nearest_columns, self._grid.shape)[self.working.mask]
+
+    def points_of_voxels(self) -> Array:
+        """For each voxel, the number of the nearest working point."""
+        return nearest_samples(self.working.nearest_columns, self._box.mask.shape)[self._box.mask]
+
+    def _volume(self, row: Array, geometry: Geometry) -> Array:
+        return row.take(geometry.nearest_columns) if self._extended else geometry.volume(row)
+
+
+@dataclass(frozen=True, eq=False)
+class Enlargement:
+    """From images on a working grid of this `step` to the scans' own `geometry`.
+
+    Only their departure from the `origin` is interpolated. It is added to the scans' `mean` where that `varies`.
+    """
+
+    geometry: Geometry = stored("geometry")
+    step: float = stored("step_mm")
+    extended: bool = stored("extended")
+    origin: Array = stored("origin", "voxels")
+    mean: Array = stored("mean", "scan_voxels")
+    varies: Array = stored("varies", "scan_voxels", dtype="b")
+    lowest: float | None = stored("lowest")
+    highest: float | None = stored("highest")
+    scaling: Scaling = stored("scaling")
+    # Ripples take values below this share of the mean only smoothly towards the lowest.
+    knee: float = stored("knee", default=0.1)
+
+    def dimensions(self) -> dict[str, int]:
+        return {"scan_voxels": int(self.geometry.mask.sum()), "voxels": int(self.resampler.working.mask.sum())}
+
+    @cached_property
+    def resampler(self) -> Resampler:
+        return Resampler(self.geometry, self.step, self.extended)
+
+    def images(self, working: Array) -> Array:
+        """(images, points) -> (images, voxels), which obey the scans' bounds and normalization."""
+        images = np.empty((len(working), len(self.mean)), np.float32)
+        for image, points in zip(images, working, strict=True):
+            np.multiply(self.resampler.enlarge(points - self.origin), self.varies, out=image)
+            image += self.mean
+            if self.lowest is not None:
+                softly_above(image, self.mean, self.lowest, self.knee)
+            if self.highest is not None:
+                np.minimum(image, self.highest, out=image)
+            self.scaling.impose(image, self.geometry.mask.size)
+        return images
+
+
+def on_working_grid(training: TrainingSet) -> tuple[TrainingSet, Enlargement | None]:
+    """The scans on the coarsest grid that holds them, and the way back; or as they are, if that is their own."""
+    if not (found := _coarsest(training)):
+        return training, None
+    (step, extended), scans, bounds = found, training.scans, Bounds.limits_of(training)
+    resampler = Resampler(training.geometry, step, extended)
+    lowest = bounds.lowest if bounds.nonnegative else None
+    reduced = scans.mapped(lambda scan: np.maximum(resampler.reduce(scan), -np.inf if lowest is None else lowest))
+    reference = None if training.reference is None else training.reference[resampler.voxels_of_points()]
+    # The working images have made up for the reference region's error already.
+    scaling = replace(Scaling.of(training, bounds), correction=None)
+    enlargement = Enlargement(
+        training.geometry, step, extended, reduced.mean, scans.mean, scans.sd > 0, lowest, bounds.highest, scaling
+    )
+    working = replace(training, scans=reduced, geometry=resampler.working, reference=reference, times_missing=None)
+    return working, enlargement
+
+
+def _coarsest(training: TrainingSet) -> tuple[float, bool] | None:
+    """Its step, and whether maps must be extended."""
+    box, scans = training.geometry.cropped, examined(training.scans)
+    pairs = np.arange(min(N_PAIRS, len(scans) // 2) * 2).reshape(-1, 2)
+    for extended, step in product((False, True), np.divide(STEPS_MM, training.scale).tolist()):
+        shares = box.spacing / np.maximum(box.spacing, step)
+        if shares.prod() > MOST_POINTS or (box.mask.shape * shares).min() < FEWEST_ON_A_SIDE:
+            continue
+        resampler, lost = Resampler(training.geometry, step, extended), []
+        for pair in pairs:
+            difference = np.subtract(*scans.take(pair))
+            difference /= np.abs(difference).max() or 1
+            error = resampler.enlarge(resampler.reduce(difference)) - difference
+            lost.append(error @ error / (difference @ difference or 1))
+        if np.mean(lost) <= MOST_LOST:
+            return step, extended
+    return None
