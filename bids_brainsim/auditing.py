@@ -12,7 +12,7 @@ from bids_brainsim.errors import DataError, UsageError, listing
 from bids_brainsim.evaluation.audit import holdout
 from bids_brainsim.evaluation.audit.holdout import FEWEST_UNSEEN, TOO_ALIKE, design_of, halves, measure, summarize
 from bids_brainsim.evaluation.audit.mean_attack import MeanAttack
-from bids_brainsim.evaluation.comparison import Comparison, GramPool, Refitter
+from bids_brainsim.evaluation.comparison import Comparison, GramPool, Refitter, WholeScans
 from bids_brainsim.evaluation.maps import Exposure, report_maps_of
 from bids_brainsim.evaluation.regional.findings import RegionalFindings, RegionalValues, compare_regions
 from bids_brainsim.evaluation.regional.regions import Atlas, Regions, regions_of
@@ -24,6 +24,7 @@ from bids_brainsim.models.covariates.columns import CovariateTable, split_type
 from bids_brainsim.models.covariates.inference import covariate_table
 from bids_brainsim.models.fitted import CohortModel
 from bids_brainsim.models.training import FEWEST_PEOPLE, TrainingSet
+from bids_brainsim.models.working_grid import Enlargement
 from bids_brainsim.numerics.matrix import ScanMatrix
 from bids_brainsim.numerics.statistics import count_people
 from bids_brainsim.private_fit import owners_data
@@ -79,7 +80,7 @@ def audit(simulator: BrainSimulator, cohort: Cohort, *, atlas: Any = None, exper
         sampler, real = simulator.sampler(tracer=number), data.training
         model = sampler.cohort_model
         refitter = Refitter(model.config)
-        evaluation, exposed = _held_out(data, refitter.for_audit(model), rng)
+        evaluation, exposed = _held_out(data, refitter.for_audit(model), model.enlargement, rng)
         maps = report_maps_of(sampler, real, simulator.threads, None if by_person else regions[number])
         maps = replace(
             maps, screened=data.screened, exposed=exposed, regional=by_person[number] if by_person else maps.regional
@@ -118,13 +119,17 @@ def _require_covariates(real: TrainingSet, model: CohortModel) -> None:
         raise DataError("The cohort must have the covariates that the simulator was fitted with, and no others.")
 
 
-def _held_out(data: CohortData, refitter: Refitter, rng: np.random.Generator) -> tuple[Evaluation, list[Exposure]]:
+def _held_out(
+    data: CohortData, refitter: Refitter, enlargement: Enlargement | None, rng: np.random.Generator
+) -> tuple[Evaluation, list[Exposure]]:
     """The figures from refits, and the people whom the attack on the mean picks out most clearly."""
     real = data.training
     if real.n_people < FEWEST_UNSEEN:
         return holdout.audit(real, refitter, rng), []
-    attack = MeanAttack(real)
-    evaluation, scores = holdout.audit(real, refitter, rng, attack), attack.exposure(rng)
+    # The working grid holds all but a trace of the scans. Only the detector, which such a trace helps, sees them whole.
+    attack = MeanAttack(enlargement.reduced(real) if enlargement else real)
+    evaluation = holdout.audit(attack.real, refitter, rng, attack, enlargement and WholeScans(real, enlargement))
+    scores = attack.exposure(rng)
     people: dict[int, Exposure] = {}
     for row in np.argsort(-scores):
         found = Exposure(str(data.persons[row]), real.classes[real.labels[row]], float(scores[row]))

@@ -1,11 +1,12 @@
 """The CPUs and memory that this job may use, which can be far less than the host has."""
 
 import ctypes
+import gc
 import math
 import os
 import resource
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 MEGABYTE = 2**20
@@ -41,6 +42,17 @@ def keep_freed_memory() -> None:
         trim_threshold, mmap_threshold = -1, -3
         mallopt(trim_threshold, 64 * MEGABYTE)
         mallopt(mmap_threshold, 16 * MEGABYTE)
+
+
+@contextmanager
+def lasting_objects() -> Iterator[None]:
+    """Keep the garbage collector off what is made meanwhile, such as modules. Going over them takes half a second."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def cgroup_cpu_limits() -> Iterator[int]:

@@ -12,7 +12,7 @@ from typing import Any
 from bids_brainsim.cli.parser import effect, parse
 from bids_brainsim.errors import explained
 from bids_brainsim.progress import log
-from bids_brainsim.resources import keep_freed_memory
+from bids_brainsim.resources import keep_freed_memory, lasting_objects
 from bids_brainsim.stopping import Stopped, stoppable
 
 
@@ -22,8 +22,9 @@ def main(words: Sequence[str] | None = None) -> int:
 
 def run(arguments: argparse.Namespace) -> str:
     """Do the job that the parsed arguments ask for. Its summary is returned, and printed unless they ask for quiet."""
-    from bids_brainsim.cli.running import run_workflow
-    from bids_brainsim.simulator import seed_from
+    with lasting_objects():
+        from bids_brainsim.cli.running import run_workflow
+        from bids_brainsim.simulator import seed_from
 
     options = dict(vars(arguments))
     set_verbosity(options.pop("verbose"), options.pop("quiet"))

@@ -1,6 +1,8 @@
 """Real and synthetic scans side by side, with the inner products of all of them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,6 +11,7 @@ from bids_brainsim.models.config import ModelConfig
 from bids_brainsim.models.fitted import CohortModel, fit_cohort_model
 from bids_brainsim.models.registry import model_class
 from bids_brainsim.models.training import TrainingSet
+from bids_brainsim.models.working_grid import Enlargement
 from bids_brainsim.numerics.matrix import ScanMatrix
 from bids_brainsim.sampling.request import Request
 from bids_brainsim.sampling.sampler import Sampler
@@ -52,13 +55,21 @@ class GramPool:
         return np.sqrt(np.maximum(energy[rows, None] + energy[others] - 2 * self.gram[np.ix_(rows, others)], 0))
 
 
+class WholeScans(NamedTuple):
+    """The `real` scans on their own grid, and the way there from a working grid."""
+
+    real: TrainingSet
+    enlargement: Enlargement
+
+
 @dataclass(frozen=True, eq=False)
 class Comparison:
     """A model's images, and the real rows by role.
 
     The model saw the `members`. The `outsiders` and the `reference` are two groups of people that it did not.
     Unless the user chose that reference, the two are halves of one group. `model_mean` is the (voxels,) mean that a
-    saved model would hold, and that a large release tends to, where the model is at hand.
+    saved model would hold, and that a large release tends to, where the model is at hand. `whole` is given if the scans
+    here lie on a working grid.
     """
 
     real: TrainingSet
@@ -69,6 +80,7 @@ class Comparison:
     reference: Array
     reference_given: bool = False
     model_mean: Array | None = None
+    whole: WholeScans | None = None
 
     @property
     def unseen(self) -> Array:
@@ -95,6 +107,19 @@ class Comparison:
         """The voxels of some of the pool's rows: all real, or all synthetic."""
         source, first = (self.real.scans, 0) if rows[0] < len(self.real) else (self.synthetic, len(self.real))
         return ScanMatrix(source.matrix, source.threads, source.rows[rows - first])
+
+    def map_whole(self, function: Callable[[Array], Array], rows: Array) -> Array:
+        """`function` of each of these `scans` as a user would see it."""
+        if not self.whole:
+            return np.stack(list(self.scans(rows).map_rows(function)))
+        real, enlargement = self.whole
+        if rows[0] < len(real):
+            return np.stack(list(real.where_measured(real.scans).subset(rows).map_rows(function)))
+
+        def enlarged(points: Array) -> Array:
+            return function(real.where_measured(ScanMatrix(enlargement.images(points[None]))).take([0])[0])
+
+        return np.stack(list(self.scans(rows).map_rows(enlarged)))
 
 
 def draws_of(

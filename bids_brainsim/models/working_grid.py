@@ -59,7 +59,8 @@ class Resampler:
 class Enlargement:
     """From images on a working grid of this `step` to the scans' own `geometry`.
 
-    Only their departure from the `origin` is interpolated. It is added to the scans' `mean` where that `varies`.
+    Only their departure from the `origin` is interpolated. It is added to the scans' `mean`, except in the voxels that
+    are listed as `constant`.
     """
 
     geometry: Geometry = stored("geometry")
@@ -67,7 +68,7 @@ class Enlargement:
     extended: bool = stored("extended")
     origin: Array = stored("origin", "voxels")
     mean: Array = stored("mean", "scan_voxels")
-    varies: Array = stored("varies", "scan_voxels", dtype="b")
+    constant: Array = stored("constant", "constant", dtype="i")
     lowest: float | None = stored("lowest")
     highest: float | None = stored("highest")
     scaling: Scaling = stored("scaling")
@@ -81,12 +82,16 @@ class Enlargement:
     def resampler(self) -> Resampler:
         return Resampler(self.geometry, self.step, self.extended)
 
+    def reduced(self, training: TrainingSet) -> TrainingSet:
+        """Scans on this working grid."""
+        return _reduced(training, self.resampler, self.lowest)
+
     def images(self, working: Array) -> Array:
         """(images, points) -> (images, voxels), which obey the scans' bounds and normalization."""
         images = np.empty((len(working), len(self.mean)), np.float32)
         for image, points in zip(images, working, strict=True):
-            np.multiply(self.resampler.enlarge(points - self.origin), self.varies, out=image)
-            image += self.mean
+            np.add(self.resampler.enlarge(points - self.origin), self.mean, out=image)
+            image[self.constant] = self.mean[self.constant]
             if self.lowest is not None:
                 softly_above(image, self.mean, self.lowest, self.knee)
             if self.highest is not None:
@@ -100,17 +105,21 @@ def on_working_grid(training: TrainingSet) -> tuple[TrainingSet, Enlargement | N
     if not (found := _coarsest(training)):
         return training, None
     (step, extended), scans, bounds = found, training.scans, Bounds.limits_of(training)
-    resampler = Resampler(training.geometry, step, extended)
-    lowest = bounds.lowest if bounds.nonnegative else None
-    reduced = scans.mapped(lambda scan: np.maximum(resampler.reduce(scan), -np.inf if lowest is None else lowest))
-    reference = None if training.reference is None else training.reference[resampler.voxels_of_points()]
+    lowest, resampler = bounds.lowest if bounds.nonnegative else None, Resampler(training.geometry, step, extended)
+    working = _reduced(training, resampler, lowest)
     # The working images have made up for the reference region's error already.
     scaling = replace(Scaling.of(training, bounds), correction=None)
-    enlargement = Enlargement(
-        training.geometry, step, extended, reduced.mean, scans.mean, scans.sd > 0, lowest, bounds.highest, scaling
+    maps = working.scans.mean, scans.mean, np.flatnonzero(scans.sd == 0)
+    return working, Enlargement(training.geometry, step, extended, *maps, lowest, bounds.highest, scaling)
+
+
+def _reduced(training: TrainingSet, resampler: Resampler, lowest: float | None) -> TrainingSet:
+    least, voxels = -np.inf if lowest is None else lowest, resampler.voxels_of_points()
+    reference, times_missing = (
+        None if one is None else one[voxels] for one in (training.reference, training.times_missing)
     )
-    working = replace(training, scans=reduced, geometry=resampler.working, reference=reference, times_missing=None)
-    return working, enlargement
+    scans = training.scans.mapped(lambda scan: np.maximum(resampler.reduce(scan), least))
+    return replace(training, scans=scans, geometry=resampler.working, reference=reference, times_missing=times_missing)
 
 
 def _coarsest(training: TrainingSet) -> tuple[float, bool] | None:

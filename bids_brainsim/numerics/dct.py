@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from bids_brainsim.arrays import Array
 from bids_brainsim.numerics.geometry import Geometry
@@ -11,12 +12,10 @@ from bids_brainsim.numerics.geometry import Geometry
 
 def along_axes(volume: Array, matrices: Sequence[Array]) -> Array:
     """Multiply each of a volume's three axes by a matrix. At brain sizes this beats an FFT, and suits any size."""
-    first, second, third = matrices
-    if third.shape[0] < third.shape[1]:  # Shrinking first, or growing last, keeps the products small.
-        partial = second @ (volume.reshape(-1, volume.shape[2]) @ third.T).reshape(*volume.shape[:2], -1)
-        return (first @ partial.reshape(len(partial), -1)).reshape(len(first), len(second), len(third))
-    partial = second @ (first @ volume.reshape(len(volume), -1)).reshape(len(first), *volume.shape[1:])
-    return (partial.reshape(-1, volume.shape[2]) @ third.T).reshape(len(first), len(second), len(third))
+    # Each product takes the last axis and puts it first, so three of them restore the order.
+    for matrix in reversed(matrices):
+        volume = (matrix @ volume.reshape(-1, volume.shape[2]).T).reshape(len(matrix), *volume.shape[:2])
+    return volume
 
 
 class DCT:
@@ -75,3 +74,16 @@ class Blur:
         box = self.dct.box
         values, weight = (self.of_volume(box.volume(one))[box.mask] for one in (row, np.ones_like(row)))
         return values / np.maximum(weight, np.float32(1e-3))
+
+
+class Shells:
+    """Cosines in `n` groups, such as shells of frequency. `index` has each one's group."""
+
+    def __init__(self, index: Array, n: int) -> None:
+        self.index, members = index, np.arange(index.size, dtype=np.int32)
+        self._sums = csr_array(
+            (np.ones(index.size, np.float32), (index.ravel().astype(np.int32), members)), (n, index.size)
+        )
+
+    def energies(self, coefficients: Array) -> Array:
+        return (self._sums @ np.square(coefficients).ravel()).astype(np.float64)

@@ -12,7 +12,7 @@ from bids_brainsim.evaluation.audit.privacy import privacy
 from bids_brainsim.evaluation.audit.realism import realism
 from bids_brainsim.evaluation.audit.reference import Reference
 from bids_brainsim.evaluation.audit.use import use
-from bids_brainsim.evaluation.comparison import Comparison, GramPool, Refitter, draws_of
+from bids_brainsim.evaluation.comparison import Comparison, GramPool, Refitter, WholeScans, draws_of
 from bids_brainsim.evaluation.estimates import Measured, Metric
 from bids_brainsim.evaluation.results import METRICS, RATIOS, Evaluation
 from bids_brainsim.evaluation.verdicts import TWO_SIDED
@@ -33,9 +33,16 @@ TOO_ALIKE = "Too few of the real scans differ from one another."
 
 
 def audit(
-    real: TrainingSet, generator: Refitter, rng: np.random.Generator, attack: MeanAttack | None = None
+    real: TrainingSet,
+    generator: Refitter,
+    rng: np.random.Generator,
+    attack: MeanAttack | None = None,
+    whole: WholeScans | None = None,
 ) -> Evaluation:
-    """Refit `generator` to half the people, and measure its draws against the other half. `attack` is on `real`."""
+    """Refit `generator` to half the people, and measure its draws against the other half. `attack` is on `real`.
+
+    `whole` is given if `real` lies on a working grid.
+    """
     n_people = real.n_people
     # One split of a small cohort is noisy, and more are cheap.
     splits = hold_outs(real, 3 if n_people < 100 else 2 if n_people < 200 else 1, rng)
@@ -51,7 +58,7 @@ def audit(
     try:
         tracked = track(splits, "Auditing with people held out", len(splits))
         repeats, designs = zip(
-            *(_audit_split(real, measured, generator, attack, *split, rng) for split in tracked), strict=True
+            *(_audit_split(real, measured, generator, attack, whole, *split, rng) for split in tracked), strict=True
         )
     except DataError:
         return Evaluation(reason=TOO_ALIKE)
@@ -63,19 +70,24 @@ def _audit_split(
     measured: TrainingSet,
     generator: Refitter,
     attack: MeanAttack,
+    whole: WholeScans | None,
     members: Array,
     unseen: Array,
     rng: np.random.Generator,
 ) -> tuple[dict[str, Measured], dict[str, int]]:
     training = real.subset(members)
     # More than the members, so that the draws span whatever the model has kept of them; twice as many if that is cheap.
-    wanted = np.clip(AMPLE_VALUES // real.scans.n_voxels, 1.1 * len(members), 2 * len(members))
+    wanted = np.clip(
+        AMPLE_VALUES // (whole.real if whole else real).scans.n_voxels, 1.1 * len(members), 2 * len(members)
+    )
     total = np.clip(wanted, *SYNTHETIC_SCANS)
     counts = np.ceil(total * training.class_sizes / len(members)).astype(int)
     scans, labels, refit = generator.draw(training, counts, rng)
     scans = real.where_measured(scans)
     pool = GramPool.from_voxels(measured, scans, labels)
-    comparison = Comparison(measured, scans, pool, members, *halves(real, unseen, rng), model_mean=refit.mean)
+    comparison = Comparison(
+        measured, scans, pool, members, *halves(real, unseen, rng), model_mean=refit.mean, whole=whole
+    )
     return measure(comparison, attack, rng), design_of(comparison) | {"L": refit.n_components}
 
 
@@ -118,8 +130,8 @@ def measure(comparison: Comparison, attack: MeanAttack, rng: np.random.Generator
 
 
 def _fidelity(comparison: Comparison, rng: np.random.Generator) -> dict[str, Measured]:
-    real = comparison.real
-    reference = Reference(real.scans.subset(comparison.reference[:MOST_REFERENCE]), real.geometry)
+    real = (comparison.whole or comparison).real
+    reference = Reference(real.where_measured(real.scans).subset(comparison.reference[:MOST_REFERENCE]), real.geometry)
     return realism(comparison, reference, rng) | use(comparison, rng)
 
 

@@ -91,13 +91,10 @@ def _detection(comparison: Comparison, reference: Reference, rng: np.random.Gene
     size = min(MOST_DETECTED, *map(len, groups))
     synthetic, members, outsiders = (rng.permutation(rows)[:size] for rows in groups)
 
-    def features(rows: Array) -> Array:
-        return np.stack(list(comparison.scans(rows).map_rows(reference.features)))
-
-    unseen = features(outsiders)
+    unseen = comparison.map_whole(reference.features, outsiders)
 
     def detect(rows: Array) -> Estimate:
-        table, truth = np.vstack([features(rows), unseen]), np.repeat([1, 0], size)
+        table, truth = np.vstack([comparison.map_whole(reference.features, rows), unseen]), np.repeat([1, 0], size)
         people, scores = pool.people[np.concatenate([rows, outsiders])], np.empty(2 * size)
         for train, test in folds(truth, people, 5, rng):
             forest = RandomForestClassifier(80, min_samples_leaf=min(3, size // 4 + 1), random_state=0)

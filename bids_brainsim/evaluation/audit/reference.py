@@ -3,7 +3,7 @@
 import numpy as np
 
 from bids_brainsim.arrays import Array
-from bids_brainsim.numerics.dct import DCT
+from bids_brainsim.numerics.dct import DCT, Shells
 from bids_brainsim.numerics.geometry import Geometry
 from bids_brainsim.numerics.matrix import ScanMatrix
 from bids_brainsim.numerics.pca import Components
@@ -28,13 +28,12 @@ class Reference:
         self.dct = DCT(geometry)
         self.eigenbrains = scans.combine(Components.of(scans.gram, N_SCORES).weights)
         octaves = -np.log2(np.maximum(self.dct.radial, 1e-9) * 2 * geometry.spacing.min())
-        self._band = np.clip(octaves * BANDS_PER_OCTAVE, 0, N_BANDS - 1).astype(np.intp).ravel()
+        self._bands = Shells(np.clip(octaves * BANDS_PER_OCTAVE, 0, N_BANDS - 1).astype(np.uint8), N_BANDS)
 
     def features(self, scan: Array) -> Array:
         """Texture (energy by spatial frequency), tails (skewness and kurtosis) and leading scores."""
-        deviation = (scan - self.mean) / np.float32(self.unit)
-        power = np.square(self.dct.of_row(deviation)).ravel()
-        energy = np.log(np.bincount(self._band, power, N_BANDS) + 1e-12)
-        return np.concatenate(
-            [energy, np.diff(energy), tails((scan - self.mean) / self.sd), self.eigenbrains @ deviation]
-        )
+        deviation = scan - self.mean
+        shape = tails(deviation / self.sd)
+        deviation /= np.float32(self.unit)
+        energy = np.log(self._bands.energies(self.dct.of_row(deviation)) + 1e-12)
+        return np.concatenate([energy, np.diff(energy), shape, self.eigenbrains @ deviation])

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from bids_brainsim.arrays import Array
 from bids_brainsim.errors import DataError
@@ -47,22 +48,19 @@ class Regions:
     names: tuple[str, ...]
     pairs: Array
 
-    def means(self, images: Array, voxels: slice = slice(None)) -> Array:
-        """(images, voxels) -> (images, regions). Blocks of `voxels` give parts that add up to the means."""
-        weights = self._weights if voxels == slice(None) else self._weights[voxels]
-        return images @ weights
+    def means(self, images: Array) -> Array:
+        """(images, voxels) -> (images, regions), or the same for one image."""
+        return (self._weights @ images.T).T
 
     def means_of(self, scans: ScanMatrix) -> Array:
         """(scans, regions), in one pass."""
-        return scans.summed(self.means)
+        return np.stack(list(scans.map_rows(self.means)))
 
     @cached_property
     def _weights(self) -> Any:
-        from scipy.sparse import csr_array
-
         voxels = np.flatnonzero(self.index >= 0)
         regions = self.index[voxels]
-        return csr_array((1 / np.bincount(regions)[regions], (voxels, regions)), (len(self.index), len(self.names)))
+        return csr_array((1 / np.bincount(regions)[regions], (regions, voxels)), (len(self.names), len(self.index)))
 
 
 def regions_of(scans: ScanMatrix, geometry: Geometry, affine: Array | None, atlas: Atlas | None) -> Regions:

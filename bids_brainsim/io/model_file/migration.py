@@ -44,6 +44,7 @@ _CONSTANTS: dict[str, State] = {
         "max_bend": 0.15,
         "max_exponent": 2,
         "max_patchiness": 1.5,
+        "uniform_noise": False,
         "tiny": 1e-20,
         "bands.n_shells": 48,
         "bands.n_levels": 7,

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import repeat
 from typing import ClassVar, NamedTuple, Self
 
@@ -181,8 +182,11 @@ class CalibratedModel(ImageModel):
 
     def traits(self, variables: Array) -> Array:
         """Those of the texture, and then the resolution's levels."""
-        steps = variables[..., len(self.axes) :]
-        return steps @ np.linalg.inv(_steps(self.texture, steps.shape[-1]))
+        return variables[..., len(self.axes) :] @ self._from_steps
+
+    @cached_property
+    def _from_steps(self) -> Array:
+        return np.linalg.inv(_steps(self.texture, self.centres.shape[1] - len(self.axes)))
 
     def rough(self, variables: Array, stream: np.random.Generator) -> Array:
         """A new texture for a subject with these variables."""

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from bids_brainsim.arrays import Array
-from bids_brainsim.numerics.dct import DCT
+from bids_brainsim.numerics.dct import DCT, Shells
 from bids_brainsim.numerics.geometry import Geometry
 from bids_brainsim.numerics.matrix import ScanMatrix
 from bids_brainsim.numerics.state import stored
@@ -70,21 +70,21 @@ class Resolution:
         dct, shells = self._shells
         coefficients = self._coefficients(image, mean)
         change = np.minimum(self.spectrum + traits @ self.curves - self._log_energies(coefficients), self.most_added)
-        coefficients *= (np.exp(self.strength * change / 2) * self.unit).astype(np.float32).take(shells)
+        coefficients *= (np.exp(self.strength * change / 2) * self.unit).astype(np.float32).take(shells.index)
         filtered = dct.to_row(coefficients)
         filtered += mean
         return filtered if lowest is None else np.maximum(filtered, image - self.most_taken * (image - lowest))
 
     @cached_property
-    def _shells(self) -> tuple[DCT, Array]:
+    def _shells(self) -> tuple[DCT, Shells]:
         """The cosines, and each one's shell. Shells are even on a log scale."""
         dct = DCT(self.grid.scaled(self.scale))
         octaves = np.log(np.maximum(dct.radial * self.wavelength, 1))
-        return dct, np.ceil(octaves / octaves.max() * (len(self.spectrum) - 1)).astype(np.intp)
+        index = np.ceil(octaves / octaves.max() * (len(self.spectrum) - 1)).astype(np.intp)
+        return dct, Shells(index, len(self.spectrum))
 
     def _coefficients(self, image: Array, mean: Array) -> Array:
         return self._shells[0].of_row((image - mean) / np.float32(self.unit))
 
     def _log_energies(self, coefficients: Array) -> Array:
-        sums = np.bincount(self._shells[1].ravel(), np.square(coefficients).ravel(), len(self.spectrum))
-        return np.log(sums / coefficients.size + self.energy_floor)
+        return np.log(self._shells[1].energies(coefficients) / coefficients.size + self.energy_floor)

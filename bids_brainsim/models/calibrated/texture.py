@@ -99,17 +99,22 @@ def smoothed(power: Array, dct: DCT, width: float) -> Array:
 
 
 class Field:
-    """A Gaussian random field of unit variance, with `amplitudes` on the cosines of `dct`."""
+    """A Gaussian random field of unit variance, with `amplitudes` on the cosines of `dct`.
 
-    def __init__(self, dct: DCT, amplitudes: Array, tiny: float) -> None:
-        self.dct = dct
+    A sum of thousands of cosines is normal whatever their weights are, so these may be `uniform`, which is quicker.
+    """
+
+    def __init__(self, dct: DCT, amplitudes: Array, tiny: float, uniform: bool = False) -> None:
+        self.dct, self._uniform = dct, uniform
         self.amplitudes = self.dct.within(amplitudes) / (amplitudes.max() or 1)
         # Cosines pile up at the faces of the box, and along a plane of symmetry.
         variance = along_axes(self.amplitudes**2, [np.square(matrix.T) for matrix in self.dct.matrices])
         self._per_sd = 1 / np.sqrt(variance[self.dct.box.mask] + np.float32(tiny))
+        self._per_sd *= np.float32(12**0.5 if uniform else 1)
 
     def draw(self, rng: np.random.Generator) -> Array:
-        coefficients = rng.standard_normal(self.amplitudes.shape, np.float32)
+        shape = self.amplitudes.shape
+        coefficients = rng.random(shape, np.float32) - 0.5 if self._uniform else rng.standard_normal(shape, np.float32)
         row = self.dct.to_row(np.multiply(coefficients, self.amplitudes, out=coefficients))
         return np.multiply(row, self._per_sd, out=row)
 
@@ -148,6 +153,7 @@ class Texture:
     # These keep the log-normal's tail and the patches from making single hot voxels.
     max_exponent: float = stored("max_exponent", default=2)
     max_patchiness: float = stored("max_patchiness", default=1.5)
+    uniform_noise: bool = stored("uniform_noise", default=True)
     # Added to divisors that may be zero.
     tiny: float = stored("tiny", default=1e-20)
 
@@ -171,7 +177,7 @@ class Texture:
     @cached_property
     def _fields(self) -> list[Field]:
         """The noise, the displacement and the patches. The last two have Gaussian correlations."""
-        fields = [Field(DCT(self.geometry, self.shortest), self.amplitudes, self.tiny)]
+        fields = [Field(DCT(self.geometry, self.shortest), self.amplitudes, self.tiny, self.uniform_noise)]
         for length in (self.length, self.patch_mm):
             dct = DCT(self.geometry, self.field_cutoff * length)
             fields.append(Field(dct, dct.gaussian(length / np.sqrt(2)), self.tiny))
