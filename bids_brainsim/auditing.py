@@ -128,8 +128,8 @@ def _held_out(
         return holdout.audit(real, refitter, rng), []
     # The working grid holds all but a trace of the scans. Only the detector, which such a trace helps, sees them whole.
     attack = MeanAttack(enlargement.reduced(real) if enlargement else real)
-    evaluation = holdout.audit(attack.real, refitter, rng, attack, enlargement and WholeScans(real, enlargement))
-    scores = attack.exposure(rng)
+    whole = WholeScans(real, enlargement) if enlargement else None
+    evaluation, scores = holdout.audit(attack.real, refitter, rng, attack, whole), attack.exposure(rng)
     people: dict[int, Exposure] = {}
     for row in np.argsort(-scores):
         found = Exposure(str(data.persons[row]), real.classes[real.labels[row]], float(scores[row]))

@@ -174,8 +174,7 @@ class DatasetWriter:
 
     def __init__(self, simulator: BrainSimulator, order: Order, destination: Destination) -> None:
         self.simulator, self.destination = simulator, destination
-        if simulator.cohort_model_.guarantee:
-            require_public(order.maps)
+        require_public(order.maps)
         # A saved model must give these very images, and cannot draw one again.
         dataset, model = _dataset(simulator, order, redraws=not destination.save_model), simulator.cohort_model_
         _require_privacy(simulator.published_evaluation, destination.max_membership_auc)

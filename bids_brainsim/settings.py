@@ -144,13 +144,14 @@ class Settings:
                 raise UsageError(f"{name} needs the audit of the real scans, which {other} skips. Leave one out.")
         if self.from_model:
             self._require_nothing_to_fit()
+        require_public(self.order.maps)
         self._require_separate_folders()
 
     def _require_public_inputs(self) -> None:
         if self.evaluate == "full":
             raise UsageError("--evaluate full fits again and again, which --epsilon does not cover. Leave it out.")
         masks = [("--mask", self.query.mask), *(("--reference-mask", mask) for mask in self.query.reference_mask)]
-        require_public([("--template", self.template), *masks, *self.order.maps])
+        require_public([("--template", self.template), *masks])
 
     def _require_nothing_to_fit(self) -> None:
         plain = vars(Query(self.query.bids_dir)) | vars(ModelConfig()) | {"save_model": None}
@@ -185,13 +186,11 @@ def require_level(analysis_level: str) -> None:
 
 
 def require_public(images: Iterable[tuple[str, Any]]) -> None:
-    """Refuse (option, image) pairs that are named for one person, or lie in their folder: no guarantee covers them."""
+    """Refuse (option, image) pairs that are named for one person, or lie in their folder: the output would show them."""
     for option, path in images:
         parts = [part for part in path.parts if not part.startswith("ses-")] if isinstance(path, Path) else []
         if any(part.startswith("sub-") for part in parts[-3:]):
-            raise UsageError(
-                f"The private model treats {option} as public, but {path} is one person's. Give a public image."
-            )
+            raise UsageError(f"{option} shows in the output, but {path} is one person's. Give a public image.")
 
 
 def build(kind: type[Part], options: Mapping[str, Any]) -> Part:

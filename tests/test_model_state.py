@@ -71,7 +71,14 @@ def test_the_keys_are_those_of_the_manual(tmp_path):
     ages, small = np.arange(60, 84), np.random.default_rng(0).normal(size=(24, 8, 8, 8))
     small += np.square(ages - 72)[:, None, None, None] / 20
     curved = BrainSimulator("mvn", 2).fit(list(map(image_of, small)), covariates={"age": ages})
+    smooth = 1 + ndimage.gaussian_filter(np.random.default_rng(0).normal(size=(6, 90, 90, 12)), (0, 5, 5, 1))
+    enlarged = (
+        BrainSimulator()
+        .fit([nib.Nifti1Image(scan.astype("f4"), np.diag([1, 1, 8, 1])) for scan in smooth])
+        .cohort_model_
+    )
     models = [
+        enlarged,
         fresh.cohort_model_,
         private.cohort_model_,
         curved.cohort_model_,
@@ -81,8 +88,11 @@ def test_the_keys_are_those_of_the_manual(tmp_path):
     table = {"score": np.arange(24) % 5 + 20, "drug": ["on", "off", "off", "on"] * 6}
     visits = {"sessions": np.tile(["1", "2"], 24), "tracers": np.repeat(["A", "B"], 24)}
     people = Cohort(list(map(image_of, small)) * 2, np.full(48, "all"), np.tile(np.arange(24) // 2, 2), **visits)
-    study = BrainSimulator().fit(people, covariates={name: np.tile(own, 2) for name, own in table.items()}).study_
-    keys |= {re.sub(r"\.\d+", ".N", key) for key in state_of(study, "study") if ".coding.columns." not in key}
+    covariates = {name: np.tile(own, 2) for name, own in table.items()}
+    for labels in (people.labels, visits["sessions"]):
+        study = BrainSimulator().fit(people, labels, covariates=covariates).study_
+        keys |= {re.sub(r"\.\d+", ".N", key) for key in state_of(study, "study") if ".coding.columns." not in key}
+    keys -= {"enlargement", "study.tracers.N.repeats.course", "study.tracers.N.repeats.conditions"}
     assert {key.removesuffix(".N") for key in keys} == documented - {"null", "model.null", "covariates.null"}
 
 

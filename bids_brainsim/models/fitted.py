@@ -145,13 +145,19 @@ def fit_cohort_model(training: TrainingSet, config: ModelConfig) -> CohortModel:
         Nothing is logged: the caller shows its `warnings()`.
     """
     coarser = model_class(config.model).uses_working_grid
-    return fit_on_working_grid(*(on_working_grid(training) if coarser else (training, None)), config)
+    training, enlargement = on_working_grid(training) if coarser else (training, None)
+    return fit_on_working_grid(training, config, training, enlargement)
 
 
-def fit_on_working_grid(training: TrainingSet, enlargement: Enlargement | None, config: ModelConfig) -> CohortModel:
-    """As `fit_cohort_model`, for scans that `on_working_grid` gave."""
+def fit_on_working_grid(
+    training: TrainingSet, config: ModelConfig, observed: TrainingSet, enlargement: Enlargement | None
+) -> CohortModel:
+    """As `fit_cohort_model`, for scans that `on_working_grid` gave.
+
+    `observed` are the same scans before any change between visits was taken out, which show the bounds that they obey.
+    """
     conditioning, adjusted = condition(training, training.covariates) if training.covariates else (None, training)
-    model, choice = model_class(config.model).fit(adjusted, config, training)
+    model, choice = model_class(config.model).fit(adjusted, config, observed)
     scans, people = tuple(training.class_sizes.tolist()), tuple(training.people_per_class.tolist())
-    cohort = (training.classes, scans, people, training.geometry, *training.value_range)
+    cohort = (training.classes, scans, people, training.geometry, *observed.value_range)
     return CohortModel(config, *cohort, model, choice, conditioning, training.screening, enlargement)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 from scipy import ndimage
@@ -15,11 +16,23 @@ from bids_brainsim.numerics.coarse import CoarseGrid
 from bids_brainsim.numerics.geometry import Geometry, nearest_samples
 from bids_brainsim.numerics.state import stored
 
-# The working grid has the widest of these steps, in the millimetres of a human brain, that loses no more than this
-# share of the variance between scans. So many pairs of scans measure that.
-STEPS_MM, MOST_LOST, N_PAIRS = (3.2, 2.8, 2.4, 2.0, 1.6), 1e-3, 3
-# It is used only if it has at most this share of the scans' voxels, and so many points on each side.
+# So many pairs of scans measure what a grid loses.
+N_PAIRS = 3
+# A working grid is used only if it has at most this share of the scans' voxels, and so many points on each side.
 MOST_POINTS, FEWEST_ON_A_SIDE = 0.6, 12
+
+
+class Detail(NamedTuple):
+    """A working grid has the first of these steps, in the millimetres of a human brain, that loses no more than this
+    share of the variance between scans.
+    """
+
+    steps: tuple[float, ...]
+    most_lost: float
+
+
+# What a model's images must keep. The widest step still holds waves of 7 mm, about the finest that PET shows.
+FULL_DETAIL = Detail((3.2, 2.8, 2.4, 2.0, 1.6), 1e-3)
 
 
 class Resampler:
@@ -100,9 +113,9 @@ class Enlargement:
         return images
 
 
-def on_working_grid(training: TrainingSet) -> tuple[TrainingSet, Enlargement | None]:
+def on_working_grid(training: TrainingSet, detail: Detail = FULL_DETAIL) -> tuple[TrainingSet, Enlargement | None]:
     """The scans on the coarsest grid that holds them, and the way back; or as they are, if that is their own."""
-    if not (found := _coarsest(training)):
+    if not (found := _coarsest(training, detail)):
         return training, None
     (step, extended), scans, bounds = found, training.scans, Bounds.limits_of(training)
     lowest, resampler = bounds.lowest if bounds.nonnegative else None, Resampler(training.geometry, step, extended)
@@ -122,11 +135,11 @@ def _reduced(training: TrainingSet, resampler: Resampler, lowest: float | None) 
     return replace(training, scans=scans, geometry=resampler.working, reference=reference, times_missing=times_missing)
 
 
-def _coarsest(training: TrainingSet) -> tuple[float, bool] | None:
+def _coarsest(training: TrainingSet, detail: Detail) -> tuple[float, bool] | None:
     """Its step, and whether maps must be extended."""
     box, scans = training.geometry.cropped, examined(training.scans)
     pairs = np.arange(min(N_PAIRS, len(scans) // 2) * 2).reshape(-1, 2)
-    for extended, step in product((False, True), np.divide(STEPS_MM, training.scale).tolist()):
+    for extended, step in product((False, True), np.divide(detail.steps, training.scale).tolist()):
         shares = box.spacing / np.maximum(box.spacing, step)
         if shares.prod() > MOST_POINTS or (box.mask.shape * shares).min() < FEWEST_ON_A_SIDE:
             continue
@@ -136,6 +149,6 @@ def _coarsest(training: TrainingSet) -> tuple[float, bool] | None:
             difference /= np.abs(difference).max() or 1
             error = resampler.enlarge(resampler.reduce(difference)) - difference
             lost.append(error @ error / (difference @ difference or 1))
-        if np.mean(lost) <= MOST_LOST:
+        if np.mean(lost) <= detail.most_lost:
             return step, extended
     return None

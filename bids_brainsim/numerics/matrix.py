@@ -170,8 +170,8 @@ def recentre(gram: Array, rows: Array, training: Array) -> Array:
     With that mean m, <x - m, y - m> = <x, y> - <x, m> - <m, y> + <m, m>, and each term is a mean of `gram`'s entries.
     scikit-learn's `KernelCenterer` does the same, but takes a second to import, and 7 times as long on a small fold.
     """
-    within = gram[np.ix_(training, training)].mean(0)
-    block = gram[np.ix_(rows, training)]
+    columns = gram.take(training, 1)
+    within, block = columns[training].mean(0), columns[rows]
     block -= block.mean(1, keepdims=True)
     block -= within - within.mean()
     return block

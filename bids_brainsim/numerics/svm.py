@@ -1,6 +1,6 @@
 """Linear support vector machines on voxels, computed from inner products alone."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -15,16 +15,23 @@ USUAL_COST = 10.0
 
 def predict(gram: Array, labels: Array, train: Array, test: Array, cost: float = USUAL_COST) -> Array:
     """The labels that a machine trained on rows `train` gives to rows `test`."""
+    return _predictions(gram, labels, train, test, [cost])[0]
+
+
+def _predictions(gram: Array, labels: Array, train: Array, test: Array, costs: Sequence[float]) -> Array:
+    """(costs, test): those of a machine for each cost."""
     from sklearn import config_context
     from sklearn.svm import SVC
 
-    if len(np.unique(labels[train])) == 1:
-        return np.full(len(test), labels[train[0]])
-    kernel = recentre(gram, train, train)
-    scale = kernel.diagonal().mean() or 1.0
+    classes, codes, sizes = np.unique(labels[train], return_inverse=True, return_counts=True)
+    if len(classes) == 1:
+        return np.full((len(costs), len(test)), classes[0])
+    within, cross = np.split(recentre(gram, np.r_[train, test], train), [len(train)])
+    scale, balancing = within.diagonal().mean() or 1.0, (sizes.mean() / sizes)[codes]
+    within, cross = within / scale, cross / scale
     with config_context(assume_finite=True, skip_parameter_validation=True):
-        machine = SVC(kernel="precomputed", C=cost, class_weight="balanced").fit(kernel / scale, labels[train])
-        return machine.predict(recentre(gram, test, train) / scale)
+        machines = (SVC(kernel="precomputed", C=cost).fit(within, labels[train], balancing) for cost in costs)
+        return np.array([machine.predict(cross) for machine in machines])
 
 
 def balanced_accuracy(truth: Array, predicted: Array) -> float:
@@ -32,16 +39,16 @@ def balanced_accuracy(truth: Array, predicted: Array) -> float:
 
 
 def cross_validated(
-    gram: Array, labels: Array, splits: Sequence[tuple[Array, Array]], cost: float = USUAL_COST
+    gram: Array, labels: Array, splits: Iterable[tuple[Array, Array]], costs: Sequence[float] = (USUAL_COST,)
 ) -> Array:
-    """Each row's label as predicted by the fold that held it out."""
-    predicted = np.empty_like(labels)
+    """(costs, rows): each row's label as predicted by the fold that held it out."""
+    predicted = np.empty((len(costs), len(labels)), labels.dtype)
     for train, test in splits:
-        predicted[test] = predict(gram, labels, train, test, cost)
+        predicted[:, test] = _predictions(gram, labels, train, test, costs)
     return predicted
 
 
 def best_cost(gram: Array, labels: Array, people: Array, rng: np.random.Generator) -> float:
     """The cost that a five-fold grid search prefers; the smallest on a tie."""
-    splits = list(folds(labels, people, 5, rng))
-    return max(COSTS, key=lambda cost: balanced_accuracy(labels, cross_validated(gram, labels, splits, cost)))
+    predicted = cross_validated(gram, labels, folds(labels, people, 5, rng), COSTS)
+    return COSTS[int(np.argmax([balanced_accuracy(labels, one) for one in predicted]))]

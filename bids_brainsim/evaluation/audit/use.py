@@ -28,7 +28,7 @@ def separability(pool: GramPool, rows: Array, rng: np.random.Generator) -> Estim
     """The five-fold balanced accuracy of a linear SVM within `rows`."""
     labels = pool.labels[rows]
     splits = list(folds(labels, pool.people[rows], 5, rng))
-    predicted = svm.cross_validated(pool.gram[np.ix_(rows, rows)], labels, splits)
+    (predicted,) = svm.cross_validated(pool.gram[np.ix_(rows, rows)], labels, splits)
     return _accuracy(pool, rows, predicted).cross_validated()
 
 

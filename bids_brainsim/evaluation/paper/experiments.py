@@ -24,7 +24,9 @@ from bids_brainsim.evaluation.paper.vaf import (
     vaf_rows,
 )
 from bids_brainsim.models.paper.selection import PAPER_PER_CLASS
+from bids_brainsim.models.registry import model_class
 from bids_brainsim.models.training import TrainingSet
+from bids_brainsim.models.working_grid import Detail, on_working_grid
 from bids_brainsim.numerics.folds import at_most, folds
 from bids_brainsim.numerics.matrix import ScanMatrix
 from bids_brainsim.numerics.statistics import shuffled_within
@@ -36,6 +38,8 @@ MOST_SCANS = 1000
 # The values of N and of L at which E1.1 measures accuracy.
 SIZES = (10, 25, 50, 100, PAPER_PER_CLASS)
 COMPONENTS = (2, 4, 8, 16, 32, 64, 128, 256)
+# A linear machine sees only inner products, which the finest detail hardly moves. So the many refits do without it.
+REFITTED_DETAIL = Detail((6.0, 5.5, 5.0, 4.5, 4.0), 0.04)
 # True and predicted labels.
 Tested = tuple[Array, Array]
 
@@ -56,13 +60,16 @@ class Experiments:
         log.info("Running the paper's experiments.")
         tables = {"scans": len(self.real), "per_class": PAPER_PER_CLASS, **self._on_whole_cohort()}
         if self.pairs:
-            tables["by_components"] = self._by_components()
+            real = self.real
+            if model_class(self.refitter.config.model).uses_working_grid:
+                real = on_working_grid(real, REFITTED_DETAIL)[0]
+            tables["by_components"] = self._by_components(real)
             try:
-                tables |= within_folds(self.real, self.refitter, self.counts, self.rng)
+                tables |= within_folds(real, self.refitter, self.counts, self.rng)
             except DataError as error:
                 tables |= {"trained_on_synthetic": [], "tested_on_synthetic": []}
                 log.warning("E1.3 and E2 are left out, as the model could not be fitted in every fold. %s", error)
-            tables["shuffled"] = shuffled_control(self.real, self.published, self.counts, self.rng)
+            tables["shuffled"] = shuffled_control(real, self.published, self.counts, self.rng)
         return tables
 
     def _on_whole_cohort(self) -> dict[str, Rows]:
@@ -98,16 +105,16 @@ class Experiments:
             "balanced_accuracy": balanced(vaf(by_origin, np.flatnonzero(pool.labels == label), 1)),
         }
 
-    def _by_components(self) -> Rows:
+    def _by_components(self, real: TrainingSet) -> Rows:
         """E1.1's accuracy against L."""
-        most = len(self.real) - 1
+        most = len(real) - 1
         if self.refitter.most_components:
             most = min(most, max(self.refitter.most_components, self.n_components))
         tried = sorted({min(self.n_components, most), most, *(n for n in COMPONENTS if n < most)})
         rows: Rows = []
         for n in track(tried, "Accuracy against L", len(tried)):
-            pool = self.refitter.with_components(n).pool(self.real, self.everyone, self.counts, self.rng)
-            rows += [row | {"L": n} for row in vaf_rows(self.real, pool, pool.synthetic)]
+            pool = self.refitter.with_components(n).pool(real, self.everyone, self.counts, self.rng)
+            rows += [row | {"L": n} for row in vaf_rows(real, pool, pool.synthetic)]
         return rows
 
 

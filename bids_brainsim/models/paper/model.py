@@ -45,9 +45,8 @@ class PaperModel(ImageModel):
     density: ClassVar[type[Density]]
     rules = selection.RULES
     caution = (
-        "Unlike the default model, {model} can reveal who was in the cohort, turns chance class differences into real "
-        "ones, and gives images that are easily told from real scans. Use it to reproduce the paper, not to share or "
-        "benchmark."
+        "The {model} model draws mixtures of the real scans, so its images alone can reveal who was in the cohort, "
+        "and it keeps every chance class difference. Use it to reproduce the paper, not to share or benchmark."
     )
     # The paper's rule for L is noisy, and a refit that chose fewer would hide what the published model reveals.
     audit_holds_components = True

@@ -72,7 +72,7 @@ def by_accuracy(training: TrainingSet, most: int, synthetic_gram: Callable[[int,
 
     def accuracy(gram: Array, labels: Array, people: Array) -> tuple[float, float]:
         splits = list(folds(labels, people, min(10, np.bincount(labels).min()), rng))
-        predicted = svm.cross_validated(gram, labels, splits, cost)
+        (predicted,) = svm.cross_validated(gram, labels, splits, [cost])
         by_fold = [svm.balanced_accuracy(labels[test], predicted[test]) for _, test in splits]
         return svm.balanced_accuracy(labels, predicted), float(np.std(by_fold, ddof=1))
 

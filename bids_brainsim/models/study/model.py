@@ -127,7 +127,7 @@ def fit_study(
         for index, own, other in zip((earlier, number), sides, sides[::-1], strict=True):
             steady[index] = steady[index].with_patterns(own.patterns(other))
     fitted = [
-        _from_first_visits(fit_on_working_grid(training, one.enlargement, config), visits)
+        _from_first_visits(fit_on_working_grid(training, config, one.training, one.enlargement), visits)
         for training, one in zip(steady, tracers, strict=True)
     ]
 
