@@ -186,7 +186,7 @@ def require_level(analysis_level: str) -> None:
 
 
 def require_public(images: Iterable[tuple[str, Any]]) -> None:
-    """Refuse (option, image) pairs that are named for one person, or lie in their folder: the output would show them."""
+    """Refuse (option, image) pairs that are named for one person, or lie in their folder, as the output shows them."""
     for option, path in images:
         parts = [part for part in path.parts if not part.startswith("ses-")] if isinstance(path, Path) else []
         if any(part.startswith("sub-") for part in parts[-3:]):
