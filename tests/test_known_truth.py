@@ -124,6 +124,11 @@ def test_faulty_effects_in_python(effects, words):
         fitted("mvn", *cohort(12)[:2]).sample(effects=effects)
 
 
+def test_one_persons_map_is_not_published_as_the_truth(dataset, output):
+    scan = next(dataset.glob("sub-*/**/*.nii.gz"))
+    assert "one person's" in refusal(dataset, output, "--effect", "AD", scan, "-10", code=64)
+
+
 def test_an_effect_does_not_disguise_a_copy():
     scans, labels, _ = cohort(40)
     labels[:3], scans[:3] = "X", scans[0] + np.float32(1e-3) * scans[1:4]

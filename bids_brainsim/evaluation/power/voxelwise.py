@@ -7,8 +7,10 @@ the confidence limits need.
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import reduce
+from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from bids_brainsim.arrays import Array
 from bids_brainsim.evaluation.power.groups import Comparison
@@ -20,9 +22,13 @@ SIMULATED_SIZES = (3, 5, 9, 20, 60, 10_000)
 N_SCANS, N_STUDIES = 400, 600
 # Null studies are added, up to a limit, until so many pass the threshold. Under LEAST_ALPHA too few would place it.
 N_BEYOND, MOST_NULL_STUDIES, LEAST_ALPHA = 100, 5000, 0.005
-BLOCK_VOXELS = 256
+BLOCK_VOXELS = 128
+# Groups of up to this size are summed quicker by a sparse product.
+MOST_SPARSE = 20
 # A resample of a voxel that is nearly always empty may not vary. It is given this share of the usual variance.
 LEAST_VARIANCE = np.float32(1e-3)
+# Each group's (groups, voxels) mean, and its mean square about that.
+Moments = tuple[Array, Array]
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,7 +73,7 @@ class VoxelwiseTest:
             scores = [_rescaled(pool[:, columns[block]]) * sd[block] for pool, sd in zip(pools, sds, strict=True)]
             least = np.empty((len(SIMULATED_SIZES), N_STUDIES))
             for row, size in enumerate(SIMULATED_SIZES):
-                first, second = (_moments(*pair, size) for pair in zip(weights[row], scores, strict=True))
+                first, second = (_moments(*pair) for pair in zip(weights[row], scores, strict=True))
                 chance, sd = _contrast(first, second, size)
                 # A voxel is significant once |effect * shape + chance| passes `needed`.
                 needed = np.float32(thresholds[row]) * sd
@@ -89,14 +95,17 @@ def _thresholds(noise: Sequence[Array], alpha: float, rng: np.random.Generator, 
     """The |t| that some voxel passes in `alpha` of null studies. As under permutation, both groups share all scans."""
     n_studies = min(max(N_STUDIES, round(N_BEYOND / alpha)), MOST_NULL_STUDIES)
     weights = [_disjoint_resamples(size, sum(map(len, noise)), n_studies + 1, rng) for size in SIMULATED_SIZES]
+    weights = [
+        csr_array(own) if size <= MOST_SPARSE else own for size, own in zip(SIMULATED_SIZES, weights, strict=True)
+    ]
 
     def largest_t(block: slice) -> Array:
         scores, largest = np.vstack([_rescaled(pool[:, block]) for pool in noise]), []
         for size, own in zip(SIMULATED_SIZES, weights, strict=True):
             # Each resample is compared with the next, which halves the work.
-            moments = _moments(own, scores, size)
-            difference, sd = _contrast(moments[:, :-1], moments[:, 1:], size)
-            largest.append(np.abs(difference / sd).max(1))
+            mean, variance = _moments(own, scores)
+            difference, sd = _contrast((mean[:-1], variance[:-1]), (mean[1:], variance[1:]), size)
+            largest.append(np.abs(np.divide(difference, sd, out=sd), out=sd).max(1))
         return np.array(largest)
 
     return np.quantile(_over_blocks(largest_t, np.maximum, noise[0].shape[1], threads), 1 - alpha, axis=1)
@@ -129,16 +138,18 @@ def _rescaled(scores: Array) -> Array:
     return scores / np.maximum(scores.std(0), np.float32(1e-6))
 
 
-def _moments(weights: Array, scores: Array, size: int) -> Array:
-    """(2, groups, voxels): each group's mean and unbiased variance."""
-    mean = weights @ scores
-    return np.stack([mean, (weights @ np.square(scores) - np.square(mean)) * np.float32(size / (size - 1))])
+def _moments(weights: Any, scores: Array) -> Moments:
+    mean, variance = weights @ scores, weights @ np.square(scores)
+    variance -= np.square(mean)
+    return mean, variance
 
 
-def _contrast(first: Array, second: Array, size: int) -> tuple[Array, Array]:
-    """From two groups' moments, the numerator of t and its denominator, which is the pooled SD."""
-    variance = np.maximum((first[1] + second[1]) / 2, LEAST_VARIANCE)
-    return (second[0] - first[0]) * np.float32(np.sqrt(size / 2)), np.sqrt(variance)
+def _contrast(first: Moments, second: Moments, size: int) -> tuple[Array, Array]:
+    """The numerator of t between two groups, and its denominator, which is the pooled SD."""
+    difference, variance = second[0] - first[0], first[1] + second[1]
+    difference *= np.float32(np.sqrt(size / 2))
+    variance *= np.float32(size / (size - 1) / 2)
+    return difference, np.sqrt(np.maximum(variance, LEAST_VARIANCE, out=variance), out=variance)
 
 
 def _at_size(values: Array, size: int) -> Array:
