@@ -106,7 +106,7 @@ def test_threads_and_memory_change_rounding_at_most(tmp_path, monkeypatch, model
     from bids_brainsim.io.nifti.packed import DiskMatrix
 
     spilled, original = [], DiskMatrix.__init__
-    monkeypatch.setattr(DiskMatrix, "__init__", lambda *arguments: spilled.append(original(*arguments)))
+    monkeypatch.setattr(DiskMatrix, "__init__", lambda *given, **named: spilled.append(original(*given, **named)))
     dataset = make_dataset(tmp_path / "in", images=volumes(shape=(24, 26, 22)))
     variants = [
         ["--nprocs", 1],

@@ -229,7 +229,7 @@ def test_people_respond_to_a_condition_in_their_own_measure(design):
         np.outer(rng.normal(-0.2, 0.08, 20), [0, 1]) if design == "response" else rng.normal(1, 0.2, (20, 1)) * left
     )
     cohort = twice(rng, 20, "ab", change)
-    sample = BrainSimulator(random_state=0).fit(cohort).sample(300)
+    sample = BrainSimulator(random_state=0).fit(cohort).sample(1000)
     real, fake = (np.array(paired(one, None, "1", "2", [HOT])) for one in (cohort, sample))
     assert correlation(*fake) == pytest.approx(correlation(*real), abs=0.1)
     assert fake.std(1) == pytest.approx(real.std(1, ddof=1), rel=0.25)

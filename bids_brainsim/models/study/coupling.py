@@ -105,7 +105,7 @@ class Coupling:
             side.departures @ side.training.scans.project(model.axes, model.mean)
             for model, side in zip(models, sides, strict=True)
         ]
-        return cls(earlier, *_canonical(scores[0], scores[1], sides[0].n_free), _local(models, sides, sources), sources)
+        return cls(earlier, *_canonical(scores[0], scores[1]), _local(models, sides, sources), sources)
 
     def choose(self, theirs: Array, chosen: int, ours: Array, rng: np.random.Generator) -> tuple[int, Array]:
         """Which of our candidates goes with the `chosen` one of theirs, and what its scores still lack for that.
@@ -130,8 +130,8 @@ def normal_scores(values: Array) -> Array:
     return ndtri((rankdata(values, axis=0) - 0.5) / len(values))
 
 
-def _canonical(theirs: Array, ours: Array, n_free: int) -> tuple[Array, Array, Array]:
-    """The weights of the variates that permutations do not explain, and their correlations without the luck in them."""
+def _canonical(theirs: Array, ours: Array) -> tuple[Array, Array, Array]:
+    """The weights of the variates that permutations do not explain, and their correlations."""
 
     def whitening(scores: Array) -> Array:
         covariance = scores.T @ scores
@@ -144,10 +144,7 @@ def _canonical(theirs: Array, ours: Array, n_free: int) -> tuple[Array, Array, A
     n = int(np.cumprod(strengths > np.quantile(by_chance, BEATEN, axis=0)).sum())
     weights = left @ u[:, :n], right @ v[:n].T
     a, b = normal_scores(theirs @ weights[0]), normal_scores(ours @ weights[1])
-    found = np.clip((a * b).sum(0) / np.sqrt((a * a).sum(0) * (b * b).sum(0)), 0.01, 1)
-    # Lawley's first-order bias of a canonical correlation.
-    bias = (theirs.shape[1] + ours.shape[1] - 2) * (1 - found**2) / (2 * n_free * found)
-    return *weights, np.maximum(found - bias, found / 2)
+    return *weights, np.clip((a * b).sum(0) / np.sqrt((a * a).sum(0) * (b * b).sum(0)), 0.01, 1)
 
 
 def _local(models: list[CalibratedModel], sides: list[Paired], sources: Array) -> Array:
