@@ -1,9 +1,17 @@
+import os
+
 import pytest
 from hypothesis import settings
 from support import make_dataset
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    """Parallel workers get one CPU each, as more threads only make them wait. Tests of threads ask for their own."""
+    if config.getoption("numprocesses", None):
+        os.environ.update(LOKY_MAX_CPU_COUNT="1", OPENBLAS_NUM_THREADS="1", OMP_NUM_THREADS="1")
 
 
 @pytest.fixture

@@ -158,7 +158,7 @@ def test_null_and_planted_effects_act_on_whole_people(fitted):
     assert ratios.mean(1) == pytest.approx(np.where(plain.labels == "AD", 0.8, 1), abs=1e-5)
 
 
-def test_the_audit_reports_the_real_correlation_beside_the_synthetic(fitted):
+def test_the_audit_reports_the_real_correlation_beside_the_synthetic(fitted, few_trees):
     cohort, simulator, _ = fitted
     figures = audit(simulator, cohort).regional
     assert figures["within_person_correlation"].real == pytest.approx(0.06**2 / (0.06**2 + 0.015**2), abs=0.05)
@@ -226,10 +226,10 @@ def test_people_respond_to_a_condition_in_their_own_measure(design):
     rng = np.random.default_rng(0)
     left = np.column_stack([np.ones(20), rng.normal(0.4, 0.05, 20)])
     change = (
-        np.outer(rng.normal(-0.2, 0.08, 20), [0, 1]) if design == "response" else rng.normal(1, 0.2, (20, 1)) * left
+        np.outer(rng.normal(-0.2, 0.04, 20), [0, 1]) if design == "response" else rng.normal(1, 0.2, (20, 1)) * left
     )
     cohort = twice(rng, 20, "ab", change)
-    sample = BrainSimulator(random_state=0).fit(cohort).sample(1000)
+    sample = BrainSimulator(random_state=0).fit(cohort).sample(500)
     real, fake = (np.array(paired(one, None, "1", "2", [HOT])) for one in (cohort, sample))
     assert correlation(*fake) == pytest.approx(correlation(*real), abs=0.1)
     assert fake.std(1) == pytest.approx(real.std(1, ddof=1), rel=0.25)

@@ -70,6 +70,11 @@ def test_a_saved_model_draws_the_same(fitted, tmp_path):
     assert np.array_equal(volumes_of(loaded.sample(1))[0], volumes_of(fitted[2].sample(3))[0])
 
 
+def test_threads_change_rounding_at_most(fitted):
+    one, three = (BrainSimulator(random_state=0, n_jobs=n).fit(fitted[1]).sample(2) for n in (1, 3))
+    assert np.abs(volumes_of(one) - volumes_of(three)).max() < 1e-3
+
+
 def test_the_audit_finds_the_variance_and_the_members(fitted, few_trees):
     figures = audit(fitted[2], fitted[1]).figures
     assert figures["variance_ratio"].value == pytest.approx(1, abs=0.25)
