@@ -223,18 +223,22 @@ def twice(rng, n, classes, change):
 
 @pytest.mark.parametrize("design", ["response", "block"])
 def test_people_respond_to_a_condition_in_their_own_measure(design):
-    rng = np.random.default_rng(0)
-    left = np.column_stack([np.ones(20), rng.normal(0.4, 0.05, 20)])
-    change = (
-        np.outer(rng.normal(-0.2, 0.04, 20), [0, 1]) if design == "response" else rng.normal(1, 0.2, (20, 1)) * left
-    )
-    cohort = twice(rng, 20, "ab", change)
-    sample = BrainSimulator(random_state=0).fit(cohort).sample(500)
-    real, fake = (np.array(paired(one, None, "1", "2", [HOT])) for one in (cohort, sample))
-    assert correlation(*fake) == pytest.approx(correlation(*real), abs=0.1)
-    assert fake.std(1) == pytest.approx(real.std(1, ddof=1), rel=0.25)
-    real, fake = np.diff(real, axis=0), np.diff(fake, axis=0)
-    assert (fake.mean(), fake.std()) == pytest.approx((real.mean(), real.std(ddof=1)), rel=0.25)
+    """Means of three cohorts, as a correlation in one of twenty people is partly chance."""
+    gaps, ratios = [], []
+    for rng in map(np.random.default_rng, range(3)):
+        left = np.column_stack([np.ones(20), rng.normal(0.4, 0.05, 20)])
+        response, block = np.outer(rng.normal(-0.2, 0.08, 20), [0, 1]), rng.normal(1, 0.2, (20, 1)) * left
+        cohort = twice(rng, 20, "ab", response if design == "response" else block)
+        sample = BrainSimulator(random_state=len(gaps)).fit(cohort).sample(200)
+        real, fake = (np.array(paired(one, None, "1", "2", [HOT])) for one in (cohort, sample))
+        gaps.append(correlation(*fake) - correlation(*real))
+        real, fake = (
+            np.r_[one.std(1, ddof=1)[:, 0], np.std(one[1] - one[0], ddof=1), np.mean(one[1] - one[0])]
+            for one in (real, fake)
+        )
+        ratios.append(fake / real)
+    assert np.mean(gaps) == pytest.approx(0, abs=0.1)
+    assert np.mean(ratios, axis=0) == pytest.approx(1, abs=0.25)
 
 
 @pytest.mark.parametrize("classes", ["aa", "ab"])
