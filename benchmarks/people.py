@@ -44,7 +44,18 @@ def change_figures(real, synthetic):
     own, drawn = (after - before for before, after in (real, synthetic))
     clearest = (own.mean() / own.std()).abs().nlargest(round(CLEAREST * own.shape[1])).index
     kept = drawn.mean()[clearest] @ np.sign(own.mean()[clearest]) / own.mean()[clearest].abs().sum()
-    return correlations[1] - correlations[0], (drawn.std() / own.std()).median(), kept
+    return correlations[1] - correlations[0], (drawn.std() / own.std()).median(), kept, is_beyond_chance(own.to_numpy())
+
+
+def is_beyond_chance(changes):
+    """At p < 0.05, by flipping people's signs."""
+    flips = np.random.default_rng(0).choice([-1, 1], (1000, len(changes)))
+    scaled = changes / np.linalg.norm(changes, axis=0)
+    return np.mean(np.square(flips @ scaled).sum(1) >= np.square(scaled.sum(0)).sum()) < 0.05
+
+
+def span(values):
+    return f"{values.min():.2f} to {values.max():.2f}" if len(values) else "none"
 
 
 def visits_row(title, cohort):
@@ -56,8 +67,8 @@ def visits_row(title, cohort):
             figures.append(
                 change_figures(*(one.loc[label, first].align(one.loc[label, session], "inner") for one in tables))
             )
-    gap, spread, kept = np.transpose(figures)
-    cells = f"{np.abs(gap).max():.2f} | {spread.min():.2f} to {spread.max():.2f} | {kept.min():.2f} to {kept.max():.2f}"
+    gap, spread, kept, clear = np.transpose(figures)
+    cells = f"{np.abs(gap).max():.2f} | {span(spread)} | {span(kept[clear > 0])} | {span(kept[clear == 0])}"
     print(f"| {title} | {cells} |", flush=True)
 
 
@@ -74,7 +85,7 @@ def tracer_correlations(cohort):
 
 def main():
     logging.disable(logging.WARNING)
-    print("| Cohort | Largest gap in correlation | SD of change | Mean change |\n" + "|---" * 4 + "|")
+    print("| Cohort | Largest gap in correlation | SD of change | Mean change | Chance change |\n" + "|---" * 5 + "|")
     for dataset in sys.argv[1:]:
         visits_row(Path(dataset).name, load_cohort(dataset, sessions="all"))
     for tracer, per_class, mm in PHANTOMS:

@@ -72,6 +72,10 @@ class Coding:
     def regressors(self, visits: Visits) -> Array:
         return np.hstack(self.blocks(visits))
 
+    def by_block(self, rows: Array, visits: Visits) -> list[Array]:
+        """An array with a row for each regressor, split into the blocks."""
+        return np.split(rows, np.cumsum([block.shape[1] for block in self.blocks(visits)])[:-1])
+
     def steps(self, visits: Visits, rows: Array) -> list[Array]:
         """(regressors, terms) matrices, in the order of fitting. At these `rows`, each one's terms vary within people,
         in a few of them at least, and in no way that earlier ones explain.
@@ -81,8 +85,7 @@ class Coding:
         regressors, people = self.regressors(visits)[rows], visits.people[rows]
         within = residual(regressors, span_of(person_means(people).T))
         shared = np.array([count_people(people[np.abs(column) > 1e-9]) >= FEWEST_PEOPLE for column in within.T])
-        ends = np.cumsum([block.shape[1] for block in self.blocks(visits)])
-        time, changed, *rest = np.hsplit(np.diag(1.0 * shared), ends[:-1])
+        time, changed, *rest = (block.T for block in self.by_block(np.diag(1.0 * shared), visits))
         known, steps = np.empty((len(shared), 0)), []
         for block in (changed, time, *rest) if self.conditions else (time, changed, *rest):
             own = block - known @ np.linalg.lstsq(within @ known, within @ block, rcond=1e-8)[0]
@@ -121,7 +124,10 @@ def fit_changes(training: TrainingSet, visits: Visits, rows: Array, coding: Codi
     evidence = 0.0
     for number, step in enumerate(coding.steps(visits, rows)):
         design = residual(regressors @ step, span_of(nuisance))
-        effects = estimate(design, nuisance, of_classes=not number)
+        # The course over time and sessions is what a study is about. Conversions and covariates must prove themselves.
+        _, _, of_sessions, *of_covariates = coding.by_block(step, visits)
+        planned = not number or (of_sessions.any() and not any(map(np.any, of_covariates)))
+        effects = estimate(design, nuisance, of_classes=planned)
         found, evidence = effects.maps.any(1), effects.evidence.max(initial=evidence)
         loadings.append(step @ np.linalg.pinv(design, rcond=1e-8) @ effects.contrasts[:, found])
         maps.append(effects.maps[found] * (training.scans.sd > 0))

@@ -174,8 +174,7 @@ def _acting_within(model: CohortModel, changes: Changes, visits: Visits, follow_
     if not model.conditioning:
         return model
     coding, clock = follow_up.coding, follow_up.schedule.clock
-    ends = np.cumsum([block.shape[1] for block in coding.blocks(visits)])
-    time, _, _, *moved = (block.any() for block in np.split(changes.loadings, ends[:-1]))
+    time, _, _, *moved = (block.any() for block in coding.by_block(changes.loadings, visits))
     acting = [index for index, acts in zip((clock, *coding.varying), (time, *moved), strict=True) if acts]
     names = tuple(model.columns[index].name for index in acting if index >= 0)
     return replace(model, conditioning=replace(model.conditioning, within_people=names))
