@@ -1,4 +1,4 @@
-"""Ten times the cohort under a memory limit set from outside, and 10,000 subjects. Needs about 30 GB of disk."""
+"""Ten times the cohort under a memory limit set from outside. Needs about 30 GB of disk."""
 
 import argparse
 import csv
@@ -58,9 +58,6 @@ def main():
         for name, options in MODELS.items():
             row(f"{name}, the cohort", cohort, *options, "-n", 200)
             row(f"{name}, ten times the cohort", large, *options, "-n", 200, "--mem-mb", LIMIT_MB, limit=limit)
-        shutil.rmtree(large)
-        for name, options in MODELS.items():
-            row(f"{name}, 10,002 subjects", cohort, *options, "-n", 3334)
 
 
 if __name__ == "__main__":

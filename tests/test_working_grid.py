@@ -81,8 +81,9 @@ def test_the_audit_finds_the_variance_and_the_members(fitted, few_trees):
     assert figures["membership_mean_auc"].value > 0.9
 
 
-def test_sharp_scans_stay_on_their_own_grid():
-    assert BrainSimulator().fit(images_of(scans_of(6, blur=1.5))).cohort_model_.enlargement is None
+def test_one_sharp_class_keeps_the_scans_on_their_own_grid():
+    images = images_of([*scans_of(12), *scans_of(3, blur=1.5)])
+    assert BrainSimulator().fit(images, [0] * 12 + [1] * 3).cohort_model_.enlargement is None
 
 
 def test_a_tight_mask_keeps_its_edge_and_the_normalization():

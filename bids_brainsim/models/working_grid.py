@@ -11,20 +11,20 @@ from scipy import ndimage
 from bids_brainsim.arrays import Array
 from bids_brainsim.models.calibrated.limits import Bounds, Scaling, softly_above
 from bids_brainsim.models.training import TrainingSet
-from bids_brainsim.models.value_range import examined
 from bids_brainsim.numerics.coarse import CoarseGrid
 from bids_brainsim.numerics.geometry import Geometry, nearest_samples
+from bids_brainsim.numerics.matrix import ScanMatrix
 from bids_brainsim.numerics.state import stored
 
-# So many pairs of scans measure what a grid loses.
-N_PAIRS = 3
+# What a grid loses is measured in about so many scans, and in at least so many of each class.
+N_MEASURED, FEWEST_MEASURED = 12, 3
 # A working grid is used only if it has at most this share of the scans' voxels, and so many points on each side.
 MOST_POINTS, FEWEST_ON_A_SIDE = 0.6, 12
 
 
 class Detail(NamedTuple):
     """A working grid has the first of these steps, in the millimetres of a human brain, that loses no more than this
-    share of the variance between scans.
+    share of any class's variance.
     """
 
     steps: tuple[float, ...]
@@ -48,7 +48,7 @@ class Resampler:
         self.working = Geometry(
             ndimage.binary_dilation(nearest_samples(geometry.cropped.mask, self._grid.shape)), self._grid.spacing
         )
-        self._box, self._extended = geometry.cropped, extended
+        self._box, self.extended = geometry.cropped, extended
 
     def reduce(self, row: Array) -> Array:
         return self._grid.reduce_volume(self._volume(row, self._box))[self.working.mask]
@@ -65,7 +65,7 @@ class Resampler:
         return nearest_samples(self.working.nearest_columns, self._box.mask.shape)[self._box.mask]
 
     def _volume(self, row: Array, geometry: Geometry) -> Array:
-        return row.take(geometry.nearest_columns) if self._extended else geometry.volume(row)
+        return row.take(geometry.nearest_columns) if self.extended else geometry.volume(row)
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,38 +117,54 @@ def on_working_grid(training: TrainingSet, detail: Detail = FULL_DETAIL) -> tupl
     """The scans on the coarsest grid that holds them, and the way back; or as they are, if that is their own."""
     if not (found := _coarsest(training, detail)):
         return training, None
-    (step, extended), scans, bounds = found, training.scans, Bounds.limits_of(training)
-    lowest, resampler = bounds.lowest if bounds.nonnegative else None, Resampler(training.geometry, step, extended)
+    (step, resampler), scans, bounds = found, training.scans, Bounds.limits_of(training)
+    lowest = bounds.lowest if bounds.nonnegative else None
     working = _reduced(training, resampler, lowest)
     # The working images have made up for the reference region's error already.
     scaling = replace(Scaling.of(training, bounds), correction=None)
     maps = working.scans.mean, scans.mean, np.flatnonzero(scans.sd == 0)
-    return working, Enlargement(training.geometry, step, extended, *maps, lowest, bounds.highest, scaling)
+    return working, Enlargement(training.geometry, step, resampler.extended, *maps, lowest, bounds.highest, scaling)
 
 
 def _reduced(training: TrainingSet, resampler: Resampler, lowest: float | None) -> TrainingSet:
-    least, voxels = -np.inf if lowest is None else lowest, resampler.voxels_of_points()
+    least, key = -np.inf if lowest is None else lowest, (resampler.working.mask.shape, resampler.extended, lowest)
+    # The fit and its audit both need them.
+    if key not in (kept := training.scans.derived):
+        kept[key] = training.scans.mapped(lambda scan: np.maximum(resampler.reduce(scan), least))
     reference, times_missing = (
-        None if one is None else one[voxels] for one in (training.reference, training.times_missing)
+        None if one is None else one[resampler.voxels_of_points()]
+        for one in (training.reference, training.times_missing)
     )
-    scans = training.scans.mapped(lambda scan: np.maximum(resampler.reduce(scan), least))
-    return replace(training, scans=scans, geometry=resampler.working, reference=reference, times_missing=times_missing)
+    return replace(
+        training, scans=kept[key], geometry=resampler.working, reference=reference, times_missing=times_missing
+    )
 
 
-def _coarsest(training: TrainingSet, detail: Detail) -> tuple[float, bool] | None:
-    """Its step, and whether maps must be extended."""
-    box, scans = training.geometry.cropped, examined(training.scans)
-    pairs = np.arange(min(N_PAIRS, len(scans) // 2) * 2).reshape(-1, 2)
+def _coarsest(training: TrainingSet, detail: Detail) -> tuple[float, Resampler] | None:
+    """Its step, and the way there. Each class is judged by itself, as one may come from a sharper scanner."""
+    box, rng = training.geometry.cropped, np.random.default_rng(0)
+    count = max(N_MEASURED // len(training.classes), FEWEST_MEASURED)
+    classes = [training.scans.subset(rng.permutation(np.flatnonzero(own))[:count]) for own in training.indicators.T]
     for extended, step in product((False, True), np.divide(detail.steps, training.scale).tolist()):
         shares = box.spacing / np.maximum(box.spacing, step)
         if shares.prod() > MOST_POINTS or (box.mask.shape * shares).min() < FEWEST_ON_A_SIDE:
             continue
-        resampler, lost = Resampler(training.geometry, step, extended), []
-        for pair in pairs:
-            difference = np.subtract(*scans.take(pair))
-            difference /= np.abs(difference).max() or 1
-            error = resampler.enlarge(resampler.reduce(difference)) - difference
-            lost.append(error @ error / (difference @ difference or 1))
-        if np.mean(lost) <= detail.most_lost:
-            return step, extended
+        resampler = Resampler(training.geometry, step, extended)
+        if all(_share_lost(scans, resampler) <= detail.most_lost for scans in classes):
+            return step, resampler
     return None
+
+
+def _share_lost(scans: ScanMatrix, resampler: Resampler) -> float:
+    """Of the scans' variance. That in overall level does not count, as it may dwarf all the rest."""
+    unit = np.abs(scans.mean).max() + scans.sd.max() or np.float32(1)
+    mean = scans.mean / unit
+
+    def energies(scan: Array) -> Array:
+        departure = scan / unit - mean
+        error = resampler.enlarge(resampler.reduce(departure)) - departure
+        departure -= mean * (departure @ mean / (mean @ mean or 1))
+        return np.array([error @ error, departure @ departure])
+
+    lost, total = np.sum(list(scans.map_rows(energies)), axis=0)
+    return float(lost / total) if total else np.inf

@@ -1,6 +1,6 @@
 """The cohort as a (scans, voxels) matrix, visited a block at a time so that it may live on disk."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from functools import cached_property
 from typing import Any, Protocol, TypeVar, cast
 
@@ -37,7 +37,8 @@ def in_memory(shape: tuple[int, int]) -> Array:
 class ScanMatrix:
     """Some rows of a matrix. Subsets share their parent's storage and Gram matrix.
 
-    `allocate` makes the matrices that follow from this one: on disk, if memory cannot hold it.
+    `allocate` makes the matrices that follow from this one: on disk, if memory cannot hold it. Any that are worth
+    keeping go in `derived`.
     """
 
     def __init__(
@@ -46,6 +47,7 @@ class ScanMatrix:
         self.matrix, self.threads, self.allocate = matrix, threads, allocate
         self.rows = np.arange(matrix.shape[0]) if rows is None else rows
         self.n_voxels = matrix.shape[1]
+        self.derived: dict[Hashable, ScanMatrix] = {}
 
     def __len__(self) -> int:
         return len(self.rows)

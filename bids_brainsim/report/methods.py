@@ -142,6 +142,11 @@ def _model(cohort_model: CohortModel) -> Iterator[str]:
         yield f"The {config.model} model was fitted, with {eigenbrains} from {_DECOMPOSITIONS[config.decomposition]}."
     yield cohort_model.rule_sentence
     yield cohort_model.model.methods
+    if cohort_model.enlargement:
+        yield (
+            f"As the scans were smooth, their variation was modelled on a grid of {cohort_model.enlargement.step:.2g} "
+            "mm, and interpolated back to theirs."
+        )
 
 
 def _drawing(run_info: RunInfo) -> Iterator[str]:
