@@ -130,6 +130,7 @@ def _held_out(
     attack = MeanAttack(enlargement.reduced(real) if enlargement else real)
     whole = WholeScans(real, enlargement) if enlargement else None
     evaluation, scores = holdout.audit(attack.real, refitter, rng, attack, whole), attack.exposure(rng)
+    real.scans.derived.clear()
     people: dict[int, Exposure] = {}
     for row in np.argsort(-scores):
         found = Exposure(str(data.persons[row]), real.classes[real.labels[row]], float(scores[row]))

@@ -39,9 +39,10 @@ def available_memory_mb() -> int:
 def keep_freed_memory() -> None:
     """Ask glibc to reuse freed volumes. Otherwise it hands them back, and every next one costs page faults."""
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        trim_threshold, mmap_threshold = -1, -3
+        trim_threshold, mmap_threshold, arena_max = -1, -3, -8
         mallopt(trim_threshold, 64 * MEGABYTE)
         mallopt(mmap_threshold, 16 * MEGABYTE)
+        mallopt(arena_max, 1)  # Threads then reuse each other's.
 
 
 @contextmanager

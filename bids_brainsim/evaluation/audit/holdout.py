@@ -10,7 +10,6 @@ from bids_brainsim.errors import DataError
 from bids_brainsim.evaluation.audit.mean_attack import MeanAttack
 from bids_brainsim.evaluation.audit.privacy import privacy
 from bids_brainsim.evaluation.audit.realism import realism
-from bids_brainsim.evaluation.audit.reference import Reference
 from bids_brainsim.evaluation.audit.use import use
 from bids_brainsim.evaluation.comparison import Comparison, GramPool, Refitter, WholeScans, draws_of
 from bids_brainsim.evaluation.estimates import Measured, Metric
@@ -24,8 +23,7 @@ from bids_brainsim.progress import track
 
 # Unseen people are halved into outsiders and a reference, and each half needs a few.
 FEWEST_UNSEEN = 8
-# These bound the audit's time and memory on a large cohort.
-MOST_REFERENCE = 200
+# This bounds the audit's time and memory on a large cohort.
 SYNTHETIC_SCANS = (100, 400)
 # Up to this many voxel values (256 MB), further draws count as cheap.
 AMPLE_VALUES = 2**26
@@ -130,9 +128,7 @@ def measure(comparison: Comparison, attack: MeanAttack, rng: np.random.Generator
 
 
 def _fidelity(comparison: Comparison, rng: np.random.Generator) -> dict[str, Measured]:
-    real = (comparison.whole or comparison).real
-    reference = Reference(real.where_measured(real.scans).subset(comparison.reference[:MOST_REFERENCE]), real.geometry)
-    return realism(comparison, reference, rng) | use(comparison, rng)
+    return realism(comparison, rng) | use(comparison, rng)
 
 
 def summarize(repeats: Sequence[dict[str, Measured]]) -> dict[str, Metric]:

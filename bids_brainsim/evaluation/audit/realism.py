@@ -22,9 +22,9 @@ MOST_DETECTED = 200
 MOST_COMPARED = 400
 
 
-def realism(comparison: Comparison, reference: Reference, rng: np.random.Generator) -> dict[str, Measured]:
+def realism(comparison: Comparison, rng: np.random.Generator) -> dict[str, Measured]:
     pool = comparison.pool
-    metrics = {"variance_ratio": _variance(comparison), "detection_auc": _detection(comparison, reference, rng)}
+    metrics = {"variance_ratio": _variance(comparison), "detection_auc": _detection(comparison, rng)}
     alike = [rows[:MOST_COMPARED] for rows in comparison.matched(rng)]
     unseen = rng.permutation(comparison.unseen)[:MOST_COMPARED]
     synthetic, real = (neighbourhoods(pool, rows, unseen) for rows in alike)
@@ -83,10 +83,11 @@ def neighbourhoods(pool: GramPool, rows: Array, real: Array) -> dict[str, Estima
     }
 
 
-def _detection(comparison: Comparison, reference: Reference, rng: np.random.Generator) -> Measured:
+def _detection(comparison: Comparison, rng: np.random.Generator) -> Measured:
     from sklearn.ensemble import RandomForestClassifier
 
-    pool = comparison.pool
+    pool, real = comparison.pool, (comparison.whole or comparison).real
+    reference = Reference(real.where_measured(real.scans).subset(comparison.reference[:MOST_DETECTED]), real.geometry)
     groups = (pool.synthetic, comparison.members, comparison.outsiders)
     size = min(MOST_DETECTED, *map(len, groups))
     synthetic, members, outsiders = (rng.permutation(rows)[:size] for rows in groups)
