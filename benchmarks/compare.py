@@ -25,7 +25,6 @@ def main():
             PLAIN: [sys.executable, HERE / "plain_script.py", *job],
             **({PEER: [options.peer, HERE / "peer_script.py", *job]} if options.peer else {}),
             "`--model mvn -L 40`": [*app, "--model", "mvn", "-L", 40, "--evaluate", "none"],
-            "`--model kde -L 40`": [*app, "--model", "kde", "-L", 40, "--evaluate", "none"],
             "default model": [*app, "--evaluate", "none"],
             "default model, with the `quick` report": app,
         }

@@ -1,7 +1,9 @@
 """The cohort as a (scans, voxels) matrix, visited a block at a time so that it may live on disk."""
 
+import mmap
 from collections.abc import Callable, Hashable, Iterator
 from functools import cached_property
+from math import prod
 from typing import Any, Protocol, TypeVar, cast
 
 import numpy as np
@@ -30,8 +32,10 @@ class Matrix(Protocol):
 Allocate = Callable[[tuple[int, int]], Any]
 
 
-def in_memory(shape: tuple[int, int]) -> Array:
-    return np.empty(shape, np.float32)
+def in_memory(shape: tuple[int, ...]) -> Array:
+    """A large one has pages of its own. They go back to the system when it does, and are quick to get again."""
+    n_bytes = 4 * prod(shape)
+    return np.ndarray(shape, np.float32, mmap.mmap(-1, n_bytes, mmap.MAP_PRIVATE) if n_bytes > 2**18 else None)
 
 
 class ScanMatrix:

@@ -1,6 +1,5 @@
 """Volumes kept without their background, and the cohort's matrix that is stacked from them."""
 
-import mmap
 import os
 import tempfile
 from collections.abc import Callable, Iterable
@@ -31,12 +30,8 @@ class PackedVolume:
     @classmethod
     def of(cls, flat: Array) -> "PackedVolume":
         present = flat != 0
-        values = flat[present]
-        # Memory from the allocator would not go back to the system as scans move into the cohort's matrix.
-        if values.nbytes > 2**18:
-            own = np.frombuffer(mmap.mmap(-1, values.nbytes, mmap.MAP_PRIVATE), np.float32)
-            own[:] = values
-            values = own
+        values = in_memory((np.count_nonzero(present),))
+        values[:] = flat[present]
         return cls(np.packbits(present), values)
 
     def present(self, n_voxels: int) -> Array:

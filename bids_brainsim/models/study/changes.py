@@ -126,7 +126,7 @@ def fit_changes(training: TrainingSet, visits: Visits, rows: Array, coding: Codi
         design = residual(regressors @ step, span_of(nuisance))
         # The course over time and sessions is what a study is about. Conversions and covariates must prove themselves.
         _, _, of_sessions, *of_covariates = coding.by_block(step, visits)
-        planned = not number or (of_sessions.any() and not any(map(np.any, of_covariates)))
+        planned = not number or (bool(of_sessions.any()) and not any(map(np.any, of_covariates)))
         effects = estimate(design, nuisance, of_classes=planned)
         found, evidence = effects.maps.any(1), effects.evidence.max(initial=evidence)
         loadings.append(step @ np.linalg.pinv(design, rcond=1e-8) @ effects.contrasts[:, found])
