@@ -30,7 +30,7 @@ class PackedVolume:
     @classmethod
     def of(cls, flat: Array) -> "PackedVolume":
         present = flat != 0
-        values = in_memory((np.count_nonzero(present),))
+        values = in_memory((int(np.count_nonzero(present)),))
         values[:] = flat[present]
         return cls(np.packbits(present), values)
 
