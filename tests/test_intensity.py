@@ -6,6 +6,7 @@ from inputs_support import SCANS, assert_clean
 from support import SHAPE, images_in, make_dataset, refusal, save, scan_path, sidecars_in, synthesize
 
 from bids_brainsim.io.nifti.intensity import normalized
+from bids_brainsim.numerics.statistics import peak_mean
 
 
 @pytest.mark.parametrize("method", ["max", "mean"])
@@ -20,6 +21,14 @@ def test_a_scans_scale_and_units_do_not_matter(method, dataset, output):
 def test_the_factors(method, factor):
     values = np.arange(100, dtype="f4")
     np.testing.assert_allclose(normalized(values, method, values < 4, "scan"), values / factor)
+
+
+@pytest.mark.parametrize("size", [1, 7, 1000, 30_000])
+def test_the_peak_is_that_of_a_full_sort_however_the_bright_voxels_lie(size):
+    noise, count = np.random.default_rng(size).standard_normal(size, "f4"), size - int(0.97 * size)
+    stripes = [noise + 9 * (np.arange(size) % period == 0) for period in range(2, 70)]
+    for values in (noise, np.sort(noise), noise.round(), np.ones(size), *stripes):
+        assert peak_mean(values, size) == pytest.approx(np.sort(values)[-count:].mean(dtype="f8"))
 
 
 def test_a_reference_region_averages_one(dataset, tmp_path, output):

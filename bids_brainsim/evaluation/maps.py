@@ -12,8 +12,9 @@ from bids_brainsim.evaluation.regional.findings import RegionalFindings, Regiona
 from bids_brainsim.evaluation.regional.regions import Regions
 from bids_brainsim.models.covariates.columns import CovariateTable
 from bids_brainsim.models.training import TrainingSet
-from bids_brainsim.numerics.batches import Batch
+from bids_brainsim.numerics.batches import Batch, batches
 from bids_brainsim.numerics.matrix import mean_weights
+from bids_brainsim.parallel import thread_map
 from bids_brainsim.sampling.sampler import Sampler
 
 # As many as the page has room for.
@@ -89,17 +90,23 @@ def report_maps_of(
     examples = np.empty((n_classes, N_EXAMPLES, n_voxels), np.float32)
     sums, squares = np.zeros((2, n_classes, n_voxels), np.float32)
     scores = np.empty((n_classes, per_class, len(axes)))
-    regional_means = []
-    for number, image in enumerate(sampler.images(dict.fromkeys(cohort_model.classes, per_class), threads)):
-        label, draw = divmod(number, per_class)
-        if draw < N_EXAMPLES:
-            examples[label, draw] = image
+    regional_means = np.empty((n_classes, per_class, len(regions.names) if regions else 0))
+
+    def moments(batch: Batch) -> tuple[int, Array, Array]:
+        """Record each subject of a batch, and give its class with its sum and its sum of squares."""
+        label, draws = cohort_model.classes.index(batch.name), np.array(batch.draws) - 1
+        images = sampler.draw(batch)
+        examples[label, draws[draws < N_EXAMPLES]] = images[draws < N_EXAMPLES]
         if regions:
-            regional_means.append(regions.means(image))
-        image -= origin
-        sums[label] += image
-        squares[label] += image * image
-        scores[label, draw] = axes @ image
+            regional_means[label, draws] = list(map(regions.means, images))
+        images -= origin
+        scores[label, draws] = images @ axes.T
+        return label, images.sum(0), np.square(images, out=images).sum(0)
+
+    first_subjects = batches(dict.fromkeys(cohort_model.classes, per_class), n_voxels)
+    for label, own_sum, own_squares in thread_map(moments, first_subjects, threads):
+        sums[label] += own_sum
+        squares[label] += own_squares
     # Classes are weighted as in the real cohort, so that the two summaries compare.
     share = cohort_model.shares.astype(np.float32)
     mean = share @ sums / per_class
@@ -120,7 +127,7 @@ def report_maps_of(
     summary = findings = None
     if real is not None and regions:
         own = RegionalValues(regions.means_of(real.scans), real.labels, real.people, real.covariates)
-        findings = compare_regions(regions, real.classes, own, _drawn(sampler, np.array(regional_means), per_class))
+        findings = compare_regions(regions, real.classes, own, _drawn(sampler, np.concatenate(regional_means), per_class))
     if real is not None:
         scans, projected = real.scans, real.scans.project(axes, origin)
         summary = CohortMaps(

@@ -2,6 +2,7 @@
 
 import mmap
 from collections.abc import Callable, Hashable, Iterator
+from contextlib import suppress
 from functools import cached_property
 from math import prod
 from typing import Any, Protocol, TypeVar, cast
@@ -35,7 +36,12 @@ Allocate = Callable[[tuple[int, int]], Any]
 def in_memory(shape: tuple[int, ...]) -> Array:
     """A large one has pages of its own. They go back to the system when it does, and are quick to get again."""
     n_bytes = 4 * prod(shape)
-    return np.ndarray(shape, np.float32, mmap.mmap(-1, n_bytes, mmap.MAP_PRIVATE) if n_bytes > 2**18 else None)
+    if n_bytes <= 2**18:
+        return np.empty(shape, np.float32)
+    pages = mmap.mmap(-1, n_bytes, mmap.MAP_PRIVATE)
+    with suppress(AttributeError, OSError):  # Only some kernels have huge pages, which spare most page faults.
+        pages.madvise(mmap.MADV_HUGEPAGE)
+    return np.ndarray(shape, np.float32, pages)
 
 
 class ScanMatrix:

@@ -1,5 +1,7 @@
 """Small statistical tools that the models and the evaluation share."""
 
+from math import isqrt
+
 import numpy as np
 
 from bids_brainsim.arrays import Array
@@ -19,8 +21,15 @@ def global_mean(values: Array, n_voxels: int, cutoff: float = GLOBAL_CUTOFF) -> 
 def peak_mean(values: Array, n_voxels: int, share: float = PEAK_SHARE) -> float:
     """The mean of the top `share` of a grid of `n_voxels`, which holds `values` and otherwise zeros."""
     count = n_voxels - int(n_voxels * (1 - share))
+    # A sparse sample shows a level that nearly always leaves enough, and spares ranking all that is under it.
+    step = isqrt(count) + 1
+    bright = values[values >= _highest(values[::step], 2 * step).min()]
+    return float(_highest(bright if len(bright) >= count else values, count).sum(dtype=np.float64)) / count
+
+
+def _highest(values: Array, count: int) -> Array:
     cut = max(len(values) - count, 0)
-    return float(np.partition(values, cut)[cut:].sum(dtype=np.float64)) / count
+    return np.partition(values, cut)[cut:]
 
 
 def span_of(design: Array) -> Array:

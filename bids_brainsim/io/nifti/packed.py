@@ -54,9 +54,11 @@ class PackedVolume:
         if np.array_equal(bits, self.bits):
             return self, blank
         flat = self.unpack(len(mask))
-        inside = flat[mask]
+        inside = PackedVolume(bits, flat[mask])
+        if not (self.bits & ~bits).any():
+            return inside, blank
         flat[mask] = 0
-        return PackedVolume(bits, inside), PackedVolume.of(flat) if (self.bits & ~bits).any() else blank
+        return inside, PackedVolume.of(flat)
 
 
 def lazy_images(volumes: Iterable[Any], grid: Grid) -> list[nib.Nifti1Image]:
