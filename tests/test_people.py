@@ -75,6 +75,18 @@ def test_a_design_lists_visits(fitted):
         simulator.sample(design=design.drop(columns="session_id"))
 
 
+def test_a_late_visit_changes_no_faster_than_the_whole_course():
+    simulator = BrainSimulator(random_state=0).fit(cohort_of(*followed(8), ["years"]))
+
+    def scans(years):
+        design = {"participant_id": [1, 1], "session_id": ["y0", "y2"], "group": ["NOR"] * 2, "years": [0, years]}
+        return volumes_of(simulator.sample(design=design))
+
+    early, late = (scans(years)[1] for years in (1.8, 2.2))
+    first, usual = scans(2)
+    assert np.linalg.norm(late - early) < 0.2 * np.linalg.norm(usual - first)
+
+
 def test_time_passes_for_the_oldest_people_of_a_design(fitted):
     oldest = fitted[1].cohort_model_.columns[0].high
     sample = fitted[1].sample(design={"group": ["AD"] * 6, "age": [oldest] * 6, "sex": ["F"] * 6})

@@ -127,7 +127,9 @@ def report_maps_of(
     summary = findings = None
     if real is not None and regions:
         own = RegionalValues(regions.means_of(real.scans), real.labels, real.people, real.covariates)
-        findings = compare_regions(regions, real.classes, own, _drawn(sampler, np.concatenate(regional_means), per_class))
+        findings = compare_regions(
+            regions, real.classes, own, _drawn(sampler, np.concatenate(regional_means), per_class)
+        )
     if real is not None:
         scans, projected = real.scans, real.scans.project(axes, origin)
         summary = CohortMaps(

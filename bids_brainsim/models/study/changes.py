@@ -12,6 +12,7 @@ from bids_brainsim.models.effects import EffectEstimator
 from bids_brainsim.models.study.visits import Visits, person_means
 from bids_brainsim.models.training import FEWEST_PEOPLE, TrainingSet
 from bids_brainsim.numerics.matrix import mean_weights
+from bids_brainsim.numerics.pca import symmetric_root
 from bids_brainsim.numerics.state import stored
 from bids_brainsim.numerics.statistics import count_people, residual, span_of
 
@@ -19,6 +20,9 @@ from bids_brainsim.numerics.statistics import count_people, residual, span_of
 MOST_SESSION_TERMS = 8
 # People's own rates are modelled along so many of the changes.
 N_PATTERNS = 2
+# A term needs this share of its variance to be its own. Of yearly sessions, time leaves only how late each visit was,
+# and a chance effect of that would scatter synthetic people, who are late in other ways.
+LEAST_DISTINCT = 0.1
 
 
 @dataclass(frozen=True)
@@ -89,10 +93,19 @@ class Coding:
         known, steps = np.empty((len(shared), 0)), []
         for block in (changed, time, *rest) if self.conditions else (time, changed, *rest):
             own = block - known @ np.linalg.lstsq(within @ known, within @ block, rcond=1e-8)[0]
+            own = own @ _distinct(within @ block, within @ own)
             own = own[:, np.linalg.norm(within @ own, axis=0) > 1e-6 * np.linalg.norm(within @ block, axis=0)]
             known = np.hstack([known, own])
             steps.append(own)
         return [step for step in steps[self.conditions :] if step.size]
+
+
+def _distinct(terms: Array, unexplained: Array) -> Array:
+    """The (terms, terms) projection on the combinations of which enough is `unexplained` by earlier terms."""
+    whitening = np.linalg.pinv(root := symmetric_root(terms.T @ terms), rcond=1e-6, hermitian=True)
+    shares, directions = np.linalg.eigh(whitening @ unexplained.T @ unexplained @ whitening)
+    kept = directions[:, shares > LEAST_DISTINCT]
+    return whitening @ kept @ kept.T @ root
 
 
 @dataclass(frozen=True, eq=False)
