@@ -2,7 +2,6 @@
 
 import mmap
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import suppress
 from functools import cached_property
 from math import prod
 from typing import Any, Protocol, TypeVar, cast
@@ -38,10 +37,9 @@ def in_memory(shape: tuple[int, ...]) -> Array:
     n_bytes = 4 * prod(shape)
     if n_bytes <= 2**18:
         return np.empty(shape, np.float32)
-    pages = mmap.mmap(-1, n_bytes, mmap.MAP_PRIVATE)
-    with suppress(AttributeError, OSError):  # Only some kernels have huge pages, which spare most page faults.
-        pages.madvise(mmap.MADV_HUGEPAGE)
-    return np.ndarray(shape, np.float32, pages)
+    # A scan is filled at once, so Linux may as well give all its pages now. A matrix gets them row by row.
+    at_once = getattr(mmap, "MAP_POPULATE", 0) if len(shape) == 1 else 0
+    return np.ndarray(shape, np.float32, mmap.mmap(-1, n_bytes, mmap.MAP_PRIVATE | at_once))
 
 
 class ScanMatrix:
