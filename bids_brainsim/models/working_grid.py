@@ -31,8 +31,9 @@ class Detail(NamedTuple):
     most_lost: float
 
 
-# What a model's images must keep. The widest step still holds waves of 7.2 mm, about the finest that PET shows.
-FULL_DETAIL = Detail((3.6, 3.2, 2.8, 2.4, 2.0, 1.6), 1e-3)
+# What a model's images must keep. The widest step still holds waves of 7 mm, about the finest that PET shows.
+# A wider one loses little variance, but its finest detail is wrong enough for a classifier to see.
+FULL_DETAIL = Detail((3.2, 2.8, 2.4, 2.0, 1.6), 1e-3)
 
 
 class Resampler:
