@@ -3,7 +3,7 @@
 import nibabel as nib
 import numpy as np
 import pytest
-from scipy import ndimage
+from scipy import fft, ndimage
 
 from bids_brainsim import BrainSimulator, Cohort, audit
 from bids_brainsim.models.working_grid import Resampler
@@ -62,6 +62,18 @@ def test_draws_keep_the_sharp_mean_the_variance_and_the_deficit(fitted):
     assert drawn[:20].var(0, ddof=1).sum() == pytest.approx(scans[::2].var(0, ddof=1).sum(), rel=0.2)
     lost = (drawn[:20] - drawn[20:])[:, SPOT > 0.5].mean() / (scans[::2] - scans[1::2])[:, SPOT > 0.5].mean()
     assert lost == pytest.approx(1, abs=0.25)
+
+
+def test_waves_that_the_grid_holds_only_in_part_keep_their_energy():
+    scans = scans_of(16, blur=3.8)[::2]
+    simulator = BrainSimulator(random_state=0).fit(images_of(scans))
+    assert simulator.cohort_model_.working.spacing.min() > 3.5
+    cycles = np.hypot(*np.ix_(*(np.arange(n) / (2 * n * mm) for n, mm in zip(SHAPE[:2], SPACING, strict=False))))
+    real, drawn = (
+        fft.dctn(one, axes=(1, 2)).var(0, ddof=1)[cycles > 1 / 7].sum()
+        for one in (scans, volumes_of(simulator.sample(20)))
+    )
+    assert 2 / 3 < drawn / real < 3 / 2
 
 
 def test_a_saved_model_draws_the_same(fitted, tmp_path):

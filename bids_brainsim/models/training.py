@@ -58,7 +58,8 @@ class TrainingSet:
 
     `reference` marks the modelled voxels of the reference region, if the scans were divided by its mean.
     `times_missing` says in how many scans each voxel was filled in, if any was. `patterns` are (maps, voxels) along
-    which people are known to vary, which a model may take as further axes.
+    which people are known to vary, which a model may take as further axes. `finer` is the scans' own geometry, if
+    the one here is too coarse for their finest waves.
     """
 
     scans: ScanMatrix
@@ -71,6 +72,7 @@ class TrainingSet:
     screening: Screening = Screening()
     times_missing: Array | None = None
     patterns: Array | None = None
+    finer: Geometry | None = None
 
     @classmethod
     def of(

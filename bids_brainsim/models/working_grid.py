@@ -20,6 +20,8 @@ from bids_brainsim.numerics.state import stored
 N_MEASURED, FEWEST_MEASURED = 12, 3
 # A working grid is used only if it has at most this share of the scans' voxels, and so many points on each side.
 MOST_POINTS, FEWEST_ON_A_SIDE = 0.6, 12
+# Waves of 7 mm are about the finest that PET shows. The model is told if a step is too wide to hold them.
+FINEST_WAVE_MM = 7.0
 
 
 class Detail(NamedTuple):
@@ -31,9 +33,8 @@ class Detail(NamedTuple):
     most_lost: float
 
 
-# What a model's images must keep. The widest step still holds waves of 7 mm, about the finest that PET shows.
-# A wider one loses little variance, but its finest detail is wrong enough for a classifier to see.
-FULL_DETAIL = Detail((3.2, 2.8, 2.4, 2.0, 1.6), 1e-3)
+# What a model's images must keep.
+FULL_DETAIL = Detail((4.0, 3.6, 3.2, 2.8, 2.4, 2.0, 1.6), 1e-3)
 
 
 class Resampler:
@@ -49,7 +50,7 @@ class Resampler:
         self.working = Geometry(
             ndimage.binary_dilation(nearest_samples(geometry.cropped.mask, self._grid.shape)), self._grid.spacing
         )
-        self._box, self.extended = geometry.cropped, extended
+        self._box, self.step, self.extended = geometry.cropped, step, extended
 
     def reduce(self, row: Array) -> Array:
         return self._grid.reduce_volume(self._volume(row, self._box))[self.working.mask]
@@ -116,9 +117,9 @@ class Enlargement:
 
 def on_working_grid(training: TrainingSet, detail: Detail = FULL_DETAIL) -> tuple[TrainingSet, Enlargement | None]:
     """The scans on the coarsest grid that holds them, and the way back; or as they are, if that is their own."""
-    if not (found := _coarsest(training, detail)):
+    if not (resampler := _coarsest(training, detail)):
         return training, None
-    (step, resampler), scans, bounds = found, training.scans, Bounds.limits_of(training)
+    step, scans, bounds = resampler.step, training.scans, Bounds.limits_of(training)
     lowest = bounds.lowest if bounds.nonnegative else None
     working = _reduced(training, resampler, lowest)
     # The working images have made up for the reference region's error already.
@@ -136,13 +137,13 @@ def _reduced(training: TrainingSet, resampler: Resampler, lowest: float | None) 
         None if one is None else one[resampler.voxels_of_points()]
         for one in (training.reference, training.times_missing)
     )
-    return replace(
-        training, scans=kept[key], geometry=resampler.working, reference=reference, times_missing=times_missing
-    )
+    finer = training.geometry if 2 * resampler.step * training.scale > FINEST_WAVE_MM else None
+    coarse = replace(training, scans=kept[key], geometry=resampler.working, finer=finer)
+    return replace(coarse, reference=reference, times_missing=times_missing)
 
 
-def _coarsest(training: TrainingSet, detail: Detail) -> tuple[float, Resampler] | None:
-    """Its step, and the way there. Each class is judged by itself, as one may come from a sharper scanner."""
+def _coarsest(training: TrainingSet, detail: Detail) -> Resampler | None:
+    """The way to it. Each class is judged by itself, as one may come from a sharper scanner."""
     box, rng = training.geometry.cropped, np.random.default_rng(0)
     count = max(N_MEASURED // len(training.classes), FEWEST_MEASURED)
     classes = [training.scans.subset(rng.permutation(np.flatnonzero(own))[:count]) for own in training.indicators.T]
@@ -152,7 +153,7 @@ def _coarsest(training: TrainingSet, detail: Detail) -> tuple[float, Resampler] 
             continue
         resampler = Resampler(training.geometry, step, extended)
         if all(_share_lost(scans, resampler) <= detail.most_lost for scans in classes):
-            return step, resampler
+            return resampler
     return None
 
 

@@ -62,7 +62,7 @@ class Experiments:
         if self.pairs:
             real = self.real
             if model_class(self.refitter.config.model).uses_working_grid:
-                real = on_working_grid(real, REFITTED_DETAIL)[0]
+                real = replace(on_working_grid(real, REFITTED_DETAIL)[0], finer=None)
             tables["by_components"] = self._by_components(real)
             try:
                 tables |= within_folds(real, self.refitter, self.counts, self.rng)

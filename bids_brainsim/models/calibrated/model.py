@@ -115,6 +115,7 @@ class CalibratedModel(ImageModel):
             place = (training.geometry, training.scale, texture.unit, finest)
             resolution, fine_traits = Resolution.fit(some.scans, training.scans.mean, *place)
             traits = np.hstack([traits, fine_traits])
+            resolution = resolution.standing_for(training.finer) if training.finer else resolution
         leading = scores[:, : structure.choice.n_components]
         mixing = ica_mixing(leading) if config.decomposition == "ica" else np.eye(leading.shape[1])
         leading[:] = np.linalg.solve(mixing.T, leading.T).T

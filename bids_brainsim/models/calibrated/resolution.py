@@ -19,15 +19,21 @@ FEWEST_OCTAVES = 0.6
 FEWEST_VOXELS = 12
 # The spectrum is set in this many shells. People differ in it by a curve through this many points.
 N_SHELLS, N_TRAITS = 32, 4
+# One cosine stands for at most this many of a finer grid's.
+MOST_STOOD_FOR = 10
 
 
-def finest_resolved(geometry: Geometry, power: Array) -> float | None:
-    """The shortest wavelength that scans with this `power` on the cosines resolve; None if they use the whole grid."""
+def finest_resolved(geometry: Geometry, power: Array, coarsened: bool) -> float | None:
+    """The shortest wavelength that scans with this `power` on the cosines resolve; None if they use the whole grid.
+
+    On a `coarsened` grid, the least room beyond that wavelength counts.
+    """
     if min(power.shape) < FEWEST_VOXELS:
         return None
     energy, edges = np.histogram(DCT(geometry).radial.ravel(), 200, weights=power.ravel().astype(np.float64))
     wavelength = 1 / float(edges[1 + np.searchsorted(energy.cumsum(), (1 - TAIL_SHARE) * energy.sum())])
-    return wavelength if np.log2(wavelength / (2 * geometry.spacing.max())) >= FEWEST_OCTAVES else None
+    spacing = geometry.spacing.min() if coarsened else geometry.spacing.max() * 2**FEWEST_OCTAVES
+    return wavelength if wavelength >= 2 * spacing else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,6 +72,21 @@ class Resolution:
         traits = (spectra - spectra.mean(0))[:, 1:] @ np.linalg.pinv(curves[:, 1:])
         return replace(blank, spectrum=spectra.mean(0)), traits
 
+    def standing_for(self, finer: Geometry) -> "Resolution":
+        """With the energy that each shell has on a `finer` grid.
+
+        A coarse grid holds its finest waves only along the diagonals, so those make up for the other directions.
+        """
+        own, highest = self._shells[1].index, self._shells[0].radial.max()
+        radial = DCT(finer.scaled(self.scale), 1 / highest).radial
+        held, whole = (
+            np.bincount(index.ravel(), minlength=len(self.spectrum))
+            for index in (own, self._shells_of(radial[radial <= highest]))
+        )
+        # The two boxes may differ a little in size, which the first shell shows.
+        ratios = whole / np.maximum(held, 1) * (held[0] / whole[0])
+        return replace(self, spectrum=self.spectrum + np.log(ratios.clip(1, MOST_STOOD_FOR)))
+
     def impose(self, image: Array, mean: Array, traits: Array, lowest: float | None) -> Array:
         dct, shells = self._shells
         coefficients = self._coefficients(image, mean)
@@ -77,11 +98,14 @@ class Resolution:
 
     @cached_property
     def _shells(self) -> tuple[DCT, Shells]:
-        """The cosines, and each one's shell. Shells are even on a log scale."""
+        """The cosines, and each one's shell."""
         dct = DCT(self.grid.scaled(self.scale))
-        octaves = np.log(np.maximum(dct.radial * self.wavelength, 1))
-        index = np.ceil(octaves / octaves.max() * (len(self.spectrum) - 1)).astype(np.intp)
-        return dct, Shells(index, len(self.spectrum))
+        return dct, Shells(self._shells_of(dct.radial), len(self.spectrum))
+
+    def _shells_of(self, frequencies: Array) -> Array:
+        """Shells are even on a log scale, up to the highest of the frequencies."""
+        octaves = np.log(np.maximum(frequencies * self.wavelength, 1))
+        return np.ceil(octaves / octaves.max() * (len(self.spectrum) - 1)).astype(np.intp)
 
     def _coefficients(self, image: Array, mean: Array) -> Array:
         return self._shells[0].of_row((image - mean) / np.float32(self.unit))

@@ -83,7 +83,7 @@ def fit_texture(
     slopes *= np.sqrt(MOST_WARP / np.maximum(np.square(slopes).sum(0), np.float32(MOST_WARP)))
     # The fewer the people, the more their own detail shows in the spectrum, and the more it is smoothed.
     target = smoothed(power / n, meter.dct, max(SPECTRUM_SMOOTHING / np.sqrt(residuals.n_people), 1))
-    if finest := finest_resolved(geometry, power):
+    if finest := finest_resolved(geometry, power, coarsened=residuals.finer is not None):
         # The noise is drawn as it was before the scanner's blur, which the band levels then apply to all the texture.
         target /= np.maximum(meter.dct.gaussian(SHARPENING * finest) ** 2, 1 / MOST_SHARPENED)
         target *= meter.dct.radial * finest < MOST_DRAWN
