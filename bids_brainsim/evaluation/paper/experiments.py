@@ -39,7 +39,7 @@ MOST_SCANS = 1000
 SIZES = (10, 25, 50, 100, PAPER_PER_CLASS)
 COMPONENTS = (2, 4, 8, 16, 32, 64, 128, 256)
 # A linear machine sees only inner products, which the finest detail hardly moves. So the many refits do without it.
-REFITTED_DETAIL = Detail((6.0, 5.5, 5.0, 4.5, 4.0), 0.04)
+REFITTED_DETAIL = Detail((6.0, 5.5, 5.0, 4.5, 4.0), 0.05)
 # True and predicted labels.
 Tested = tuple[Array, Array]
 
